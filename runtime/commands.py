@@ -1,0 +1,91 @@
+"""`tightbox refine`."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from pathlib import Path
+
+import click
+from PIL import Image
+
+from .box_formats import FORMATS, UNITS, BoxForm
+from .drawing import draw_boxes
+from .errors import InputError, one_line
+from .geometry import clip, sides
+from .images import read_image
+from .refiner import Refiner
+from .writing import write_atomically
+
+_PATH = click.Path(path_type=Path)
+_PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+
+
+@click.command()
+@click.argument("image", type=_PATH)
+@click.option("--box", "texts", metavar="X1,Y1,X2,Y2", multiple=True, required=True, help="Repeat for more boxes.")
+@click.option("--box-format", type=click.Choice(FORMATS), default="xyxy", show_default=True)
+@click.option("--units", type=click.Choice(UNITS), default="pixels", show_default=True)
+@click.option("--iterations", type=int, help="Force this many passes. By default each box stops when it settles.")
+@click.option("--margin", type=float, default=0.0, help="Pixels of padding around each tight box.")
+@click.option("--draw", type=_PATH, metavar="OUT.png", help="Save a picture: given boxes orange, tight ones green.")
+@click.option("--model", type=_PATH, help="A bundle folder. Default: the shipped model.")
+@click.option("--backend", default="auto", show_default=True)
+@click.option("--threads", type=int, help="Default: the CPUs that this process may use.")
+def refine(
+    image: Path,
+    texts: tuple[str, ...],
+    box_format: str,
+    units: str,
+    iterations: int | None,
+    margin: float,
+    draw: Path | None,
+    model: Path | None,
+    backend: str,
+    threads: int | None,
+) -> None:
+    """Tighten boxes on one image, and print them as JSON."""
+    form = BoxForm(box_format, units)
+    boxes = form.read([_parse_box(text) for text in texts])
+    if draw is not None:
+        _check_picture_path(draw, image)
+    picture = read_image(image)
+    result = Refiner(model, backend, threads).refine(
+        picture, boxes, box_format, units, iterations=iterations, margin=margin
+    )
+    given = form.to_pixels(boxes, picture.size)
+    for row in (sides(clip(given, picture.size)).min(axis=1) <= 1).nonzero()[0]:
+        note = f"Note: box {row} covers a pixel or less of this {picture.width} x {picture.height} image."
+        click.echo(f"{note} Check --units and --box-format.", err=True)
+    if draw is not None:
+        _save(draw_boxes(picture, given, form.to_pixels(result.boxes, picture.size)), draw)
+    # str() gives a float32's shortest digits, so a box that did not move prints as it was typed.
+    rows = [[float(str(value)) for value in row] for row in result.boxes]
+    click.echo(json.dumps({"boxes": rows, "changed": result.changed.tolist()}))
+
+
+def _parse_box(text: str) -> list[float]:
+    try:
+        values = [float(part) for part in re.split(r"\s*,\s*|\s+", text.strip("[]() \t\r\n"))]
+    except ValueError:
+        values = []
+    if len(values) != 4:
+        raise InputError(f"--box {text!r} is not four numbers; write it like --box 10,20,110.5,220")
+    return values
+
+
+def _check_picture_path(path: Path, image: Path) -> None:
+    if path.suffix.lower() not in _PICTURE_FORMATS:
+        raise InputError(f"--draw {str(path)!r} must end in one of {', '.join(_PICTURE_FORMATS)}")
+    if path.exists() and image.exists() and path.samefile(image):
+        raise InputError(f"--draw {str(path)!r} is the input image; choose another name, so that it is not lost")
+
+
+def _save(picture: Image.Image, path: Path) -> None:
+    encoded = io.BytesIO()
+    try:
+        picture.save(encoded, _PICTURE_FORMATS[path.suffix.lower()], quality=92)
+        write_atomically(path, encoded.getvalue())
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot write {str(path)!r}: {one_line(error)}; choose another --draw") from error

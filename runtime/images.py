@@ -1,0 +1,117 @@
+"""Every accepted form of image, turned into one: an upright, 8-bit RGB Pillow image."""
+
+from __future__ import annotations
+
+import io
+import os
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from .errors import InputError, one_line
+
+ImageLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | NDArray[Any]
+
+MAX_PIXELS = 178_956_970  # Where Pillow refuses by default. Checked here too, as apps often lift Pillow's limit.
+# Raster formats only: left to itself, Pillow hands an EPS file to Ghostscript.
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
+_TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels; reduce it or cut it into tiles"
+
+
+def read_image(image: ImageLike, channel_order: str = "rgb") -> Image.Image:
+    """Decode and check an image. The result may be the caller's own object, so do not draw on it.
+
+    `channel_order` describes arrays. Files and Pillow images state their own.
+    """
+    if channel_order not in ("rgb", "bgr"):
+        raise InputError(f"channel_order must be 'rgb' or 'bgr', not {channel_order!r}")
+    if isinstance(image, np.ndarray):
+        return _from_array(image, channel_order)
+    if isinstance(image, Image.Image):
+        return _decode(image, "the image")
+    if isinstance(image, bytes | bytearray | memoryview):
+        return _decode(io.BytesIO(image), "the image data")
+    if isinstance(image, str | os.PathLike):
+        name = f"image {os.fspath(image)[:300]!r}"
+        try:
+            file = open(image, "rb")  # noqa: SIM115
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot open {name}: {one_line(error)}; check the path") from error
+        with file:
+            return _decode(file, name)
+    raise InputError(
+        f"an image must be a path, encoded bytes, a PIL image or a NumPy array, not {type(image).__name__}"
+    )
+
+
+def _decode(source: IO[bytes] | Image.Image, name: str) -> Image.Image:
+    try:
+        image = source if isinstance(source, Image.Image) else Image.open(source, formats=_FORMATS)
+        _check_size(image.width, image.height, name)
+        image.load()
+        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+            image = ImageOps.exif_transpose(image)
+        return _to_rgb(image)
+    except (InputError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{name} {_TOO_LARGE} ({one_line(error)})") from error
+    except UnidentifiedImageError as error:
+        raise InputError(
+            f"{name} is damaged or is not an image; use a whole file in one of {', '.join(_FORMATS)}"
+        ) from error
+    except Exception as error:  # Pillow's decoders raise a dozen unrelated types on a damaged file.
+        raise InputError(f"{name} is cut short or damaged ({one_line(error)}); get a whole copy") from error
+
+
+def _check_size(width: int, height: int, name: str) -> None:
+    if width * height > MAX_PIXELS:
+        raise InputError(f"{name}, at {width} x {height}, {_TOO_LARGE}")
+    if width * height == 0:
+        raise InputError(f"{name} is empty ({width} x {height}); it needs at least one pixel")
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "RGB":
+        return image
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255.
+        pixels = np.asarray(image)
+        if image.mode == "I":  # How Pillow holds a 16-bit PGM or a signed TIFF.
+            if pixels.min() < 0 or pixels.max() > 65535:
+                raise InputError("the image has values outside 0 to 65535; scale it to 8 or 16 bits")
+            pixels = pixels.astype(np.uint16)
+        return _from_array(pixels, "rgb")
+    if image.mode == "P" and "transparency" in image.info:  # The direct conversion warns.
+        image = image.convert("RGBA")
+    return image.convert("RGB")
+
+
+def _from_array(pixels: NDArray[Any], channel_order: str) -> Image.Image:
+    shape = pixels.shape
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
+    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
+        hint = "; for channels first, pass array.transpose(1, 2, 0)" if len(shape) == 3 and shape[0] <= 4 else ""
+        raise InputError(f"an image array must have shape (H, W) or (H, W, 1, 3 or 4 channels), not {shape}{hint}")
+    _check_size(shape[1], shape[0], "the image array")
+    if pixels.shape[2] == 1:
+        return Image.fromarray(_to_uint8(pixels[..., 0])).convert("RGB")
+    colour = np.ascontiguousarray(_to_uint8(pixels[..., :3]))
+    return Image.frombytes("RGB", (shape[1], shape[0]), colour.data, "raw", channel_order.upper())
+
+
+def _to_uint8(pixels: NDArray[Any]) -> NDArray[Any]:
+    if pixels.dtype == np.uint8:
+        return pixels
+    if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
+        return (pixels >> 8).astype(np.uint8)
+    if pixels.dtype.kind == "b":
+        return pixels.astype(np.uint8) * np.uint8(255)
+    if pixels.dtype.kind != "f":
+        raise InputError(f"an image array of {pixels.dtype} has no known range; convert it to uint8 or uint16")
+    low, high = pixels.min(), pixels.max()
+    if not (low >= -1e-3 and high <= 1 + 1e-3):  # Written so that NaN fails.
+        raise InputError(f"a float image must lie in 0 to 1, not {low:g} to {high:g}; scale it, or convert it to uint8")
+    return (pixels * np.float32(255) + np.float32(0.5)).astype(np.uint8)
