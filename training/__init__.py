@@ -1,0 +1,1 @@
+"""Training UBBR, the universal bounding-box regressor of Lee, Kwak and Cho, in PyTorch."""

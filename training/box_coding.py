@@ -1,0 +1,36 @@
+"""Boxes as offsets from other boxes: (tx, ty, tw, th) of UBBR's equation 2. All boxes are (N, 4) xyxy."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+# No pass may scale a side by more than this, so that exp() cannot overflow early in training.
+_MAX_LOG_SCALE = math.log(8.0)
+
+
+def centres_and_sides(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    low, high = boxes[:, :2], boxes[:, 2:]
+    return (low + high) * 0.5, high - low
+
+
+def corners(centres: Tensor, sides: Tensor) -> Tensor:
+    half = sides * 0.5
+    return torch.cat([centres - half, centres + half], dim=1)
+
+
+def get_deltas(boxes: Tensor, targets: Tensor) -> Tensor:
+    """The offsets that `apply_deltas` needs to turn `boxes` into `targets`."""
+    centres, sides = centres_and_sides(boxes)
+    target_centres, target_sides = centres_and_sides(targets)
+    return torch.cat([(target_centres - centres) / sides, torch.log(target_sides / sides)], dim=1)
+
+
+def apply_deltas(deltas: Tensor, boxes: Tensor) -> Tensor:
+    """Move boxes by offsets, in the boxes' precision whatever the network's was."""
+    deltas = deltas.to(boxes.dtype)
+    centres, sides = centres_and_sides(boxes)
+    scales = deltas[:, 2:].clamp(-_MAX_LOG_SCALE, _MAX_LOG_SCALE).exp()
+    return corners(centres + deltas[:, :2] * sides, sides * scales)

@@ -1,0 +1,143 @@
+"""One training run: start it, or pick it up where it stopped."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import lightning
+import torch
+from lightning.pytorch.callbacks import Checkpoint as CheckpointCallback
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.loggers import CSVLogger
+
+from runtime.cpus import usable_cpus
+from runtime.errors import InputError
+
+from .checkpoint import WEIGHTS_FILE, load_checkpoint, load_weights
+from .corpus import Corpus, Source, load_corpus
+from .precision import default_precision, keep_strided_depthwise_in_fp32
+from .recipe import Recipe, recipe_from_dict, recipe_to_dict
+from .resume import STATE_FILE, SafetensorsIO
+from .schedule import Progress
+from .task import UbbrTask
+from .ubbr import UBBR
+
+logger = logging.getLogger("tightbox.training")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where a run trains. Unlike its recipe, this may change when it resumes."""
+
+    accelerator: str = "auto"
+    devices: int | None = None
+    nodes: int = 1
+    precision: str = "auto"
+    workers: int | None = None
+
+
+def fit(
+    recipe: Recipe, train: Sequence[Source], out: Path, val: Sequence[Source] = (), hardware: Hardware | None = None
+) -> Path | None:
+    """Train in the folder `out`, resuming if it holds this run.
+
+    Returns the path of the best weights, or None in the processes of a distributed run that do not write them.
+    """
+    hardware = hardware or Hardware()
+    corpus = load_corpus(train, val, recipe.data)
+    trainer = _trainer(recipe, out, hardware)
+    state = SafetensorsIO().load_checkpoint(out / STATE_FILE) if (out / STATE_FILE).exists() else None
+    resuming = state is not None and state["global_step"] > 0
+    if state is not None and resuming:
+        _check_same_run(state, recipe, corpus, out)
+        if Progress(**state["progress"]).finished(state["global_step"], recipe.train):
+            logger.info("This run has finished. To go on, raise --steps or --minutes.")
+            return out / WEIGHTS_FILE
+        logger.info("Resuming from step %d.", state["global_step"])
+    elif state is None and (out / WEIGHTS_FILE).exists():
+        raise InputError(f"{str(out)!r} holds weights but no {STATE_FILE} to resume from; choose another --out")
+
+    lightning.seed_everything(recipe.train.seed, verbose=False)
+    model = _initial_model(recipe, resuming)
+    cpus = max(1, usable_cpus() // trainer.num_devices)
+    torch.set_num_threads(cpus)
+    on_cpu = trainer.strategy.root_device.type == "cpu"
+    if on_cpu and trainer.precision != "32-true":
+        keep_strided_depthwise_in_fp32(model)
+    workers = hardware.workers if hardware.workers is not None else 0 if on_cpu else min(8, cpus)
+    if trainer.is_global_zero:
+        logger.info("Training on %d images, validating on %d.", len(corpus.train), len(corpus.val))
+    task = UbbrTask(model, recipe, corpus, out, workers)
+    with contextlib.redirect_stdout(sys.stderr):  # Lightning draws its progress bar on stdout.
+        trainer.fit(task, ckpt_path=out / STATE_FILE if resuming else None)
+    return out / WEIGHTS_FILE if trainer.is_global_zero else None
+
+
+class _SaveState(CheckpointCallback):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def on_fit_start(self, trainer: lightning.Trainer, task: lightning.LightningModule) -> None:
+        # Before any weights are written, so that a run killed at any moment is still recognised as this one.
+        if trainer.ckpt_path is None:
+            trainer.save_checkpoint(self.path, weights_only=False)
+
+    def on_train_epoch_end(self, trainer: lightning.Trainer, task: lightning.LightningModule) -> None:
+        trainer.save_checkpoint(self.path, weights_only=False)
+
+
+def _trainer(recipe: Recipe, out: Path, hardware: Hardware) -> lightning.Trainer:
+    cuda = hardware.accelerator in ("auto", "cuda") and torch.cuda.is_available()
+    if hardware.accelerator == "cuda" and not cuda:
+        raise InputError("PyTorch sees no CUDA device; check the driver, or use --accelerator cpu")
+    precision: Any = default_precision(cuda) if hardware.precision == "auto" else hardware.precision
+    interactive = sys.stderr.isatty()
+    return lightning.Trainer(
+        accelerator="cuda" if cuda else "cpu",
+        devices=hardware.devices or "auto",
+        num_nodes=hardware.nodes,
+        precision=precision,
+        max_epochs=-1,
+        gradient_clip_val=recipe.train.clip_norm,
+        logger=CSVLogger(out, name="logs", flush_logs_every_n_steps=50),
+        log_every_n_steps=min(10, recipe.train.epoch_steps, recipe.train.steps),
+        callbacks=[_SaveState(out / STATE_FILE), *([TQDMProgressBar()] if interactive else [])],
+        plugins=[SafetensorsIO()],
+        enable_progress_bar=interactive,
+        enable_model_summary=False,
+        num_sanity_val_steps=-1,
+        use_distributed_sampler=False,
+        reload_dataloaders_every_n_epochs=1,
+    )
+
+
+def _initial_model(recipe: Recipe, resuming: bool) -> UBBR:
+    init = "random" if resuming else recipe.train.init
+    model = UBBR(recipe.model, pretrained=init == "imagenet")
+    if init not in ("imagenet", "random"):
+        load_weights(model, load_checkpoint(init).model.state_dict(), repr(init))
+    trunk = model.encoder.trunk
+    trunk.freeze(recipe.train.freeze_stride, recipe.train.freeze_depthwise)
+    if recipe.train.trunk_lr == 0:
+        trunk.requires_grad_(False)
+    return model.train()
+
+
+def _check_same_run(state: dict[str, Any], recipe: Recipe, corpus: Corpus, out: Path) -> None:
+    saved, wanted = recipe_to_dict(recipe_from_dict(state["recipe"])), recipe_to_dict(recipe)
+    changes = [
+        f"{section}.{key} = {value!r}"
+        for section in ("model", "boxes", "data", "train")
+        for key, value in saved[section].items()
+        if wanted[section][key] != value and key not in ("steps", "minutes")
+    ]
+    if state["data"] != corpus.fingerprint():
+        changes.append("other data")
+    if changes:
+        raise InputError(f"{str(out)!r} holds a run with {changes[0]}; repeat that to resume, or choose another --out")

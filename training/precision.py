@@ -1,0 +1,27 @@
+"""Mixed precision: which kind a device gets, and making it pay on a CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+
+def default_precision(cuda: bool) -> str:
+    if not cuda:
+        return "32-true"  # bf16 is faster only on CPUs that have instructions for it, so it is asked for by name.
+    return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+
+
+def keep_strided_depthwise_in_fp32(model: nn.Module) -> None:
+    """On a CPU their bf16 backward pass is over ten times slower than fp32's, which would undo all of bf16's gain."""
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d) and module.groups > 1 and module.stride != (1, 1):
+            module.forward = partial(_in_fp32, module.forward)  # type: ignore[method-assign]
+
+
+def _in_fp32(forward: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
+    with torch.autocast("cpu", enabled=False):
+        return forward(features.float()).to(features.dtype)

@@ -1,0 +1,137 @@
+"""UBBR's training and validation steps, as Lightning runs them."""
+
+from __future__ import annotations
+
+import logging
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import lightning
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from runtime.errors import InputError
+
+from .batches import Batch, TrainingBatches, ValidationBatches
+from .box_coding import apply_deltas
+from .checkpoint import WEIGHTS_FILE, Checkpoint, save_checkpoint
+from .corpus import Corpus
+from .losses import LOSSES, box_iou
+from .recipe import Recipe, recipe_to_dict
+from .schedule import Progress
+from .ubbr import UBBR
+
+logger = logging.getLogger("tightbox.training")
+
+
+class UbbrTask(lightning.LightningModule):
+    """An epoch is `epoch_steps` batches. After each, the weights are saved if their validation loss is the best yet.
+
+    The starting weights compete too, so fine-tuning never leaves a model that validates worse than it began.
+    """
+
+    def __init__(self, model: UBBR, recipe: Recipe, corpus: Corpus, out: Path, workers: int) -> None:
+        super().__init__()
+        self.model, self.recipe, self.corpus, self.out, self.workers = model, recipe, corpus, out, workers
+        self.loss = LOSSES[recipe.train.loss]
+        self.progress = Progress()
+        self.batches = TrainingBatches(corpus.train, recipe, model.resizing)
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        world, first = self.trainer.world_size, self.global_step
+        numbers = range(first * world + self.global_rank, (first + self.recipe.train.epoch_steps) * world, world)
+        return DataLoader(self.batches, batch_size=None, sampler=numbers, num_workers=self.workers)
+
+    def val_dataloader(self) -> DataLoader[Batch]:
+        batches = ValidationBatches(self.corpus.val, self.recipe, self.model.resizing)
+        # With fewer images than processes, some are scored twice: Lightning needs a batch in every process.
+        numbers = range(self.global_rank % len(batches), len(batches), self.trainer.world_size)
+        return DataLoader(batches, batch_size=None, sampler=numbers, num_workers=self.workers)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        train = self.recipe.train
+        trunk = set(self.model.encoder.trunk.parameters())
+        trained = [each for each in self.model.parameters() if each.requires_grad]
+        groups = [
+            {"params": [each for each in trained if each not in trunk]},
+            {"params": [each for each in trained if each in trunk]},
+        ]
+        if train.optimizer == "sgd":
+            return torch.optim.SGD(groups, train.lr, momentum=0.9, weight_decay=train.weight_decay)
+        return torch.optim.AdamW(groups, train.lr, weight_decay=train.weight_decay, foreach=True)
+
+    def on_train_start(self) -> None:
+        self.clock_zero = time.monotonic() - self.progress.seconds
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        train = self.recipe.train
+        factor = self.progress.lr_factor(self.global_step, train)
+        for group, lr in zip(self.trainer.optimizers[0].param_groups, (train.lr, train.trunk_lr), strict=True):
+            group["lr"] = lr * factor
+        self.log("lr", train.lr * factor)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        loss = self.loss(self.model(batch.pixels, batch.boxes, batch.image_index), batch.boxes, batch.targets)
+        if not loss.isfinite():
+            raise InputError(
+                f"the loss became {loss.item()} at step {self.global_step}; lower train.lr, in a new --out"
+            )
+        self.log("loss", loss, prog_bar=True, batch_size=1)
+        return loss
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        # Every process follows the first one's clock. Otherwise their rates, and then their weights, would differ.
+        self.progress.seconds = self.trainer.strategy.broadcast(time.monotonic() - self.clock_zero)
+        self._stop_if_finished()
+
+    def on_validation_epoch_start(self) -> None:
+        self.totals = torch.zeros(4, device=self.device)
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        if not len(batch.boxes):
+            return
+        deltas = self.model(batch.pixels, batch.boxes, batch.image_index)
+        loss = self.loss(deltas, batch.boxes, batch.targets)
+        before, after = (
+            box_iou(each, batch.targets).mean() for each in (batch.boxes, apply_deltas(deltas, batch.boxes))
+        )
+        self.totals += torch.stack([torch.ones_like(loss), loss, before, after]) * len(deltas)
+
+    def on_validation_epoch_end(self) -> None:
+        totals = self.trainer.strategy.reduce(self.totals, reduce_op="sum")
+        loss, before, after = (totals[1:] / totals[0]).tolist()
+        scores = {"val_loss": loss, "val_iou_before": before, "val_iou": after}
+        best = self.progress.record(loss, self.recipe.train)
+        self._stop_if_finished()
+        if not self.trainer.is_global_zero:
+            return
+        for log in self.loggers:  # Not self.log, which drops the validation before the first step.
+            log.log_metrics(scores, self.global_step)
+        message = "step %d: validation loss %.4f, IoU %.3f -> %.3f%s"
+        logger.info(message, self.global_step, loss, before, after, " (best, saved)" if best else "")
+        if best:
+            save_checkpoint(Checkpoint(self.model, self.recipe, self._history() | scores), self.out / WEIGHTS_FILE)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["progress"] = asdict(self.progress)
+        checkpoint["recipe"] = recipe_to_dict(self.recipe)
+        checkpoint["data"] = self.corpus.fingerprint()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.progress = Progress(**checkpoint["progress"])
+
+    def _stop_if_finished(self) -> None:
+        if self.progress.finished(self.global_step, self.recipe.train):
+            self.trainer.should_stop = True
+
+    def _history(self) -> dict[str, Any]:
+        return {
+            "images": len(self.corpus.train),
+            "boxes": sum(len(sample.boxes) for sample in self.corpus.train),
+            "steps": self.global_step,
+            "processes": self.trainer.world_size,
+            "minutes": round(self.progress.seconds / 60, 1),
+        }

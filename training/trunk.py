@@ -1,0 +1,95 @@
+"""A timm model as a source of feature maps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from runtime.errors import InputError, one_line
+
+from .recipe import ModelRecipe
+
+
+class Trunk(nn.Module):
+    """uint8 pixels (B, H, W, 3) to one NCHW map for each chosen level, finest first."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, recipe: ModelRecipe, pretrained: bool) -> None:
+        super().__init__()
+        self.net = _create(recipe, pretrained)
+        self.strides: list[int] = self.net.feature_info.reduction()
+        for name in set(recipe.skip) & dict(self.net.named_modules()).keys():
+            self.net.set_submodule(name, nn.Identity())
+        self.channels_last_output = str(getattr(self.net, "output_fmt", "NCHW")).endswith("NHWC")
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.tensor(self.net.pretrained_cfg[name]).view(1, 3, 1, 1) * 255)
+        self.channels = self._probe(recipe)
+
+    def _probe(self, recipe: ModelRecipe) -> list[int]:
+        """Each level's width, from a trial run: skipping blocks may change it, and some trunks take one size only."""
+        cell = max(self.strides)
+        try:
+            with torch.no_grad():
+                maps = self.eval()(torch.zeros(1, 7 * cell, 8 * cell, 3, dtype=torch.uint8))
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise InputError(
+                f"{recipe.trunk!r} cannot run as set ({one_line(error)}); check model.skip, and let a transformer take "
+                "any image size with model.trunk_args, such as {dynamic_img_size: true}"
+            ) from error
+        return [each.shape[1] for each in maps]
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        maps: list[Tensor] = self.net((pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std)
+        return [each.permute(0, 3, 1, 2) for each in maps] if self.channels_last_output else maps
+
+    def train(self, mode: bool = True) -> Trunk:
+        """Batch norm keeps its ImageNet statistics: a few images a step are too few to estimate them."""
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+        return self
+
+    def freeze(self, stride: int, depthwise: bool) -> None:
+        """Stop training the stages that end at `stride` or finer, and optionally every depthwise filter."""
+        # timm flattens "stages.0" to "stages_0" in some models, so names are compared without dots.
+        stages = tuple(
+            level["module"].replace(".", "_") + "_"
+            for level in self.net.feature_info.info
+            if level["reduction"] <= stride
+        )
+        frozen = False
+        for name, parameter in reversed(list(self.net.named_parameters())):
+            frozen = frozen or name.replace(".", "_").startswith(stages)
+            parameter.requires_grad_(not frozen)
+        for module in self.net.modules():
+            if depthwise and isinstance(module, nn.Conv2d) and module.groups == module.in_channels > 1:
+                module.requires_grad_(False)
+
+
+def _create(recipe: ModelRecipe, pretrained: bool) -> Any:
+    # A checkpoint carries its recipe, so a recipe must not make timm fetch a stranger's model or unpickle a file.
+    if ":" in recipe.trunk or not timm.is_model(recipe.trunk):
+        raise InputError(f"timm has no model {recipe.trunk!r}; timm.list_models(pretrained=True) names them")
+    for key, value in recipe.trunk_args.items():
+        if not isinstance(value, int | float):
+            raise InputError(f"model.trunk_args takes only numbers and booleans, and {key!r} is neither")
+    try:
+        return timm.create_model(
+            recipe.trunk, pretrained=pretrained, features_only=True, out_indices=recipe.levels, **recipe.trunk_args
+        )
+    except OSError as error:
+        raise InputError(
+            f"cannot download the weights of {recipe.trunk!r} ({one_line(error)}); check the connection to "
+            "huggingface.co, choose another model.trunk, or set train.init=random"
+        ) from error
+    except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"timm cannot give levels {list(recipe.levels)} of {recipe.trunk!r} ({one_line(error)}); "
+            "change model.levels or model.trunk_args"
+        ) from error

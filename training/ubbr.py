@@ -1,0 +1,71 @@
+"""The UBBR network (section 3.1), cut in two so that an image is encoded once and its boxes move many times."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torchvision.ops import RoIAlign
+
+from runtime.resizing import Resizing
+
+from .box_coding import apply_deltas, centres_and_sides, corners
+from .heads import HEADS
+from .neck import TopDownNeck
+from .recipe import ModelRecipe
+from .trunk import Trunk
+
+
+class Encoder(nn.Module):
+    """uint8 pixels (B, H, W, 3) to a feature map (B, C, H / stride + 2, W / stride + 2).
+
+    The map has a border of zeros, one cell wide. RoI-Align jumps from an edge cell's value to zero where a sample
+    leaves the map. With the border it fades instead, so rounding cannot make two backends disagree there.
+    """
+
+    def __init__(self, recipe: ModelRecipe, pretrained: bool) -> None:
+        super().__init__()
+        self.trunk = Trunk(recipe, pretrained)
+        self.neck: TopDownNeck | None = None
+        self.channels, self.stride = self.trunk.channels[-1], self.trunk.strides[-1]
+        if recipe.neck_width is not None:
+            self.neck = TopDownNeck(self.trunk.channels, self.trunk.strides, recipe.neck_width, recipe.neck_stride)
+            self.channels, self.stride = recipe.neck_width, self.neck.strides[0]
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        maps = self.trunk(pixels)
+        return functional.pad(maps[-1] if self.neck is None else self.neck(maps), (1, 1, 1, 1))
+
+
+class Head(nn.Module):
+    """Moves boxes (N, 4), given in the pixels of the encoder's input, on one image's feature map."""
+
+    def __init__(self, recipe: ModelRecipe, channels: int, stride: int) -> None:
+        super().__init__()
+        self.stride, self.context = stride, recipe.context
+        # A fixed sampling ratio: an adaptive one makes the output jump as a box's size crosses a whole number of cells.
+        self.pool: nn.Module = RoIAlign(recipe.roi_size, spatial_scale=1 / stride, sampling_ratio=2, aligned=True)
+        self.regressor = HEADS[recipe.head](channels, recipe)
+
+    def forward(self, features: Tensor, boxes: Tensor) -> Tensor:
+        return apply_deltas(self.deltas(features, boxes, torch.zeros_like(boxes[:, 0])), boxes)
+
+    def deltas(self, features: Tensor, boxes: Tensor, image_index: Tensor) -> Tensor:
+        """Offsets for boxes on a batch of maps. `image_index` (N,) says which map each box lies on."""
+        centres, sides = centres_and_sides(boxes)
+        windows = corners(centres + self.stride, sides * self.context)  # The shift steps over the map's border.
+        rois = torch.cat([image_index[:, None].to(windows.dtype), windows], dim=1)
+        deltas: Tensor = self.regressor(self.pool(features, rois), sides / self.stride)
+        return deltas
+
+
+class UBBR(nn.Module):
+    def __init__(self, recipe: ModelRecipe, pretrained: bool = False) -> None:
+        super().__init__()
+        self.encoder = Encoder(recipe, pretrained)
+        self.head = Head(recipe, self.encoder.channels, self.encoder.stride)
+        self.resizing = Resizing(recipe.short_side, recipe.max_side, multiple=max(self.encoder.trunk.strides))
+
+    def forward(self, pixels: Tensor, boxes: Tensor, image_index: Tensor) -> Tensor:
+        """Offsets (N, 4) for boxes on a batch of images."""
+        return self.head.deltas(self.encoder(pixels), boxes, image_index)
