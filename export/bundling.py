@@ -1,0 +1,71 @@
+"""Exporting a checkpoint: build the bundle aside, check it against PyTorch, and only then put it in place."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+from runtime import InputError, Refiner, TightboxError
+from runtime.backends.onnx_runtime import import_onnxruntime
+from runtime.bundle import MANIFEST, Defaults, write_bundle
+from training.checkpoint import Checkpoint
+from training.recipe import recipe_to_dict
+
+from .graphs import export_graphs
+from .parity import TOLERANCE_PX, drawn_cases, largest_differences
+from .torch_backend import TorchBackend
+
+_BUNDLE_FILES = {MANIFEST, "encoder.onnx", "head.onnx"}
+
+
+def export_bundle(checkpoint: Checkpoint, out: Path, overwrite: bool = False) -> float:
+    """Write a bundle to the folder `out`, and return its largest difference from PyTorch in pixels."""
+    out = out.resolve()
+    _check_destination(out, overwrite)
+    import_onnxruntime()  # The parity check needs it, so say so before the slow part.
+    model, recipe = checkpoint.model.eval(), checkpoint.recipe
+    if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
+        raise InputError("the checkpoint holds NaN or infinite weights; train again with a lower train.lr")
+    provenance = {
+        "versions": {name: version(name) for name in ("tightbox", "torch", "timm")},
+        "recipe": recipe_to_dict(recipe),
+        "history": checkpoint.history,
+    }
+    graphs = export_graphs(model)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}.partial-", dir=out.parent) as scratch:
+        draft = Path(scratch, "new")
+        write_bundle(draft, graphs, model.resizing, Defaults(**asdict(recipe.refine)), provenance)
+        reference = Refiner(draft, TorchBackend(model))
+        difference = max(largest_differences(reference, Refiner(draft), drawn_cases(), passes=3))
+        if not difference <= TOLERANCE_PX:
+            raise TightboxError(
+                f"the exported graphs differ from PyTorch by {difference:.3g} px, over the limit of {TOLERANCE_PX}, "
+                "so nothing was written; try another trunk, or other versions of torch and onnxruntime"
+            )
+        _check_destination(out, overwrite)
+        _swap_in(draft, out, Path(scratch, "old"))
+    return difference
+
+
+def _check_destination(out: Path, overwrite: bool) -> None:
+    if not out.exists():
+        return
+    if out == Path.cwd():
+        raise InputError("a bundle needs a folder of its own, not the current one; give --out a new name")
+    if not out.is_dir() or not (names := {each.name for each in out.iterdir()}) <= _BUNDLE_FILES:
+        raise InputError(f"{str(out)!r} holds something other than a bundle; give --out a new or empty folder")
+    if names and not overwrite:
+        raise InputError(f"{str(out)!r} already holds a bundle; pass --overwrite to replace it")
+
+
+def _swap_in(draft: Path, out: Path, aside: Path) -> None:
+    try:
+        if out.exists():
+            out.rename(aside)
+        draft.rename(out)
+    finally:
+        if aside.exists() and not out.exists():
+            aside.rename(out)
