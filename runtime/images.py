@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import io
 import os
+import struct
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from .errors import InputError, one_line
 
@@ -17,6 +18,15 @@ ImageLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Imag
 MAX_PIXELS = 178_956_970  # Where Pillow refuses by default. Checked here too, as apps often lift Pillow's limit.
 # Raster formats only: left to itself, Pillow hands an EPS file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels; reduce it or cut it into tiles"
 
 
@@ -51,9 +61,7 @@ def _decode(source: IO[bytes] | Image.Image, name: str) -> Image.Image:
         image = source if isinstance(source, Image.Image) else Image.open(source, formats=_FORMATS)
         _check_size(image.width, image.height, name)
         image.load()
-        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-            image = ImageOps.exif_transpose(image)
-        return _to_rgb(image)
+        return _upright(_to_rgb(image), _orientation(image))
     except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -64,6 +72,22 @@ def _decode(source: IO[bytes] | Image.Image, name: str) -> Image.Image:
         ) from error
     except Exception as error:  # Pillow's decoders raise a dozen unrelated types on a damaged file.
         raise InputError(f"{name} is cut short or damaged ({one_line(error)}); get a whole copy") from error
+
+
+def _orientation(image: Image.Image) -> Any:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):  # Viewers show a picture with unreadable EXIF as it is stored.
+        return None
+
+
+def _upright(image: Image.Image, orientation: Any) -> Image.Image:
+    """Not ImageOps.exif_transpose: that writes the other tags out again, and fails on the odd ones of real cameras."""
+    if orientation not in _TURNS:
+        return image
+    turned = image.transpose(_TURNS[orientation])
+    turned.info = {}  # Or reading the result would turn it again.
+    return turned
 
 
 def _check_size(width: int, height: int, name: str) -> None:

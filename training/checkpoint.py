@@ -66,7 +66,7 @@ def _find(source: str) -> Path:
         raise InputError(f"recipe {source!r} has no shipped weights; run 'tightbox train', then give the run's folder")
     if not path.is_file():
         raise InputError(
-            f"there is no checkpoint {str(path)!r}; give a run's folder, a .safetensors file or {', '.join(shipped)}"
+            f"there is no checkpoint {str(path)!r}; give a run's folder, a .safetensors file or {' or '.join(shipped)}"
         )
     return path
 
@@ -82,7 +82,7 @@ def read_tensors(path: str | os.PathLike[str], kind: str) -> tuple[dict[str, Ten
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["tightbox"])
-            newer, found = header["format_version"] > FORMAT_VERSION, header["kind"]
+            newer, found = header["format_version"] > FORMAT_VERSION, header.get("kind")
             tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
     except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(

@@ -92,9 +92,9 @@ def _pair(annotations: tuple[Path, ...], folders: tuple[Path, ...], option: str)
 
 
 def _quieten_libraries() -> None:
-    """Drop advice that does not apply here: the frozen batch norm and the loader's settings are deliberate."""
+    """Drop advice that does not apply here: batch norm is frozen on purpose, and batches resume by their number."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     logging.getLogger("timm").setLevel(logging.ERROR)
-    for message in (".*does not have many workers", ".*in eval mode at the start", ".*LeafSpec"):
-        warnings.filterwarnings("ignore", message)
+    for words in ("many workers", "in eval mode", "before the epoch ended", "LeafSpec", "Grad strides"):
+        warnings.filterwarnings("ignore", f".*{words}")

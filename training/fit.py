@@ -12,7 +12,6 @@ from typing import Any
 
 import lightning
 import torch
-from lightning.pytorch.callbacks import Checkpoint as CheckpointCallback
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.loggers import CSVLogger
 
@@ -23,7 +22,7 @@ from .checkpoint import WEIGHTS_FILE, load_checkpoint, load_weights
 from .corpus import Corpus, Source, load_corpus
 from .precision import default_precision, keep_strided_depthwise_in_fp32
 from .recipe import Recipe, recipe_from_dict, recipe_to_dict
-from .resume import STATE_FILE, SafetensorsIO
+from .resume import STATE_FILE, SafetensorsIO, SaveState
 from .schedule import Progress
 from .task import UbbrTask
 from .ubbr import UBBR
@@ -66,7 +65,7 @@ def fit(
     lightning.seed_everything(recipe.train.seed, verbose=False)
     model = _initial_model(recipe, resuming)
     cpus = max(1, usable_cpus() // trainer.num_devices)
-    torch.set_num_threads(cpus)
+    torch.set_num_threads(min(cpus, torch.get_num_threads()))
     on_cpu = trainer.strategy.root_device.type == "cpu"
     if on_cpu and trainer.precision != "32-true":
         keep_strided_depthwise_in_fp32(model)
@@ -79,23 +78,12 @@ def fit(
     return out / WEIGHTS_FILE if trainer.is_global_zero else None
 
 
-class _SaveState(CheckpointCallback):
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def on_fit_start(self, trainer: lightning.Trainer, task: lightning.LightningModule) -> None:
-        # Before any weights are written, so that a run killed at any moment is still recognised as this one.
-        if trainer.ckpt_path is None:
-            trainer.save_checkpoint(self.path, weights_only=False)
-
-    def on_train_epoch_end(self, trainer: lightning.Trainer, task: lightning.LightningModule) -> None:
-        trainer.save_checkpoint(self.path, weights_only=False)
-
-
 def _trainer(recipe: Recipe, out: Path, hardware: Hardware) -> lightning.Trainer:
     cuda = hardware.accelerator in ("auto", "cuda") and torch.cuda.is_available()
     if hardware.accelerator == "cuda" and not cuda:
         raise InputError("PyTorch sees no CUDA device; check the driver, or use --accelerator cpu")
+    if cuda and (hardware.devices or 1) > torch.cuda.device_count():
+        raise InputError(f"PyTorch sees {torch.cuda.device_count()} CUDA devices; lower --devices")
     precision: Any = default_precision(cuda) if hardware.precision == "auto" else hardware.precision
     interactive = sys.stderr.isatty()
     return lightning.Trainer(
@@ -107,7 +95,7 @@ def _trainer(recipe: Recipe, out: Path, hardware: Hardware) -> lightning.Trainer
         gradient_clip_val=recipe.train.clip_norm,
         logger=CSVLogger(out, name="logs", flush_logs_every_n_steps=50),
         log_every_n_steps=min(10, recipe.train.epoch_steps, recipe.train.steps),
-        callbacks=[_SaveState(out / STATE_FILE), *([TQDMProgressBar()] if interactive else [])],
+        callbacks=[SaveState(out / STATE_FILE), *([TQDMProgressBar()] if interactive else [])],
         plugins=[SafetensorsIO()],
         enable_progress_bar=interactive,
         enable_model_summary=False,

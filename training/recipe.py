@@ -51,7 +51,7 @@ class BoxRecipe:
     t: Annotated[float, Field(ge=0, le=0.9)] = 0.3
     per_object: PositiveInt = 50
     per_image: PositiveInt | None = None
-    kinds: Annotated[dict[BoxKind, Positive], Field(min_length=1)] = Field(default_factory=lambda: {"rough": 1.0})
+    kinds: Annotated[dict[BoxKind, Positive], Field(min_length=1)] = Field(default={"rough": 1.0})
 
 
 @dataclass(frozen=True, config=_CHECKED)

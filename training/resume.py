@@ -1,17 +1,44 @@
-"""Lightning's training state, stored as safetensors and JSON in place of its usual pickle."""
+"""Lightning's training state: saved often, and as safetensors and JSON in place of its usual pickle."""
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
 from typing import Any
 
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import CheckpointIO
 from torch import Tensor
 
 from .checkpoint import read_tensors, write_tensors
 
 STATE_FILE = "resume.safetensors"
+SAVE_SECONDS = 30.0
 _KIND = "training state"
+
+
+class SaveState(Checkpoint):
+    def __init__(self, path: Path) -> None:
+        self.path, self.saved_at = path, time.monotonic()
+
+    def on_fit_start(self, trainer: Trainer, task: LightningModule) -> None:
+        # Before any weights are written, so that a run killed at any moment is still recognised as this one.
+        if trainer.ckpt_path is None:
+            self._save(trainer)
+
+    def on_train_batch_end(self, trainer: Trainer, task: LightningModule, *_: Any) -> None:
+        # Every process must join a save, so the first one's clock decides. An epoch's last batch waits for validation.
+        due = trainer.strategy.broadcast(time.monotonic() - self.saved_at >= SAVE_SECONDS)
+        if due and not trainer.is_last_batch:
+            self._save(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, task: LightningModule) -> None:
+        self._save(trainer)
+
+    def _save(self, trainer: Trainer) -> None:
+        trainer.save_checkpoint(self.path, weights_only=False)
+        self.saved_at = time.monotonic()
 
 
 class SafetensorsIO(CheckpointIO):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -23,8 +22,6 @@ from .losses import LOSSES, box_iou
 from .recipe import Recipe, recipe_to_dict
 from .schedule import Progress
 from .ubbr import UBBR
-
-logger = logging.getLogger("tightbox.training")
 
 
 class UbbrTask(lightning.LightningModule):
@@ -86,6 +83,7 @@ class UbbrTask(lightning.LightningModule):
         # Every process follows the first one's clock. Otherwise their rates, and then their weights, would differ.
         self.progress.seconds = self.trainer.strategy.broadcast(time.monotonic() - self.clock_zero)
         self._stop_if_finished()
+        self.log("done", self.progress.fraction(self.global_step, self.recipe.train), prog_bar=True)
 
     def on_validation_epoch_start(self) -> None:
         self.totals = torch.zeros(4, device=self.device)
@@ -110,8 +108,11 @@ class UbbrTask(lightning.LightningModule):
             return
         for log in self.loggers:  # Not self.log, which drops the validation before the first step.
             log.log_metrics(scores, self.global_step)
-        message = "step %d: validation loss %.4f, IoU %.3f -> %.3f%s"
-        logger.info(message, self.global_step, loss, before, after, " (best, saved)" if best else "")
+        done = min(1.0, self.progress.fraction(self.global_step, self.recipe.train))
+        self.print(
+            f"Step {self.global_step}, {done:.0%} done: validation loss {loss:.4f}, IoU {before:.3f} -> {after:.3f}"
+            + (" (best, saved)" if best else "")
+        )
         if best:
             save_checkpoint(Checkpoint(self.model, self.recipe, self._history() | scores), self.out / WEIGHTS_FILE)
 

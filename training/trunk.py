@@ -32,16 +32,19 @@ class Trunk(nn.Module):
 
     def _probe(self, recipe: ModelRecipe) -> list[int]:
         """Each level's width, from a trial run: skipping blocks may change it, and some trunks take one size only."""
-        cell = max(self.strides)
         try:
             with torch.no_grad():
-                maps = self.eval()(torch.zeros(1, 7 * cell, 8 * cell, 3, dtype=torch.uint8))
+                maps = self.eval()(self._blank())
         except (AssertionError, RuntimeError, ValueError) as error:
             raise InputError(
                 f"{recipe.trunk!r} cannot run as set ({one_line(error)}); check model.skip, and let a transformer take "
                 "any image size with model.trunk_args, such as {dynamic_img_size: true}"
             ) from error
         return [each.shape[1] for each in maps]
+
+    def _blank(self) -> Tensor:
+        cell = max(self.strides)
+        return torch.zeros(1, 7 * cell, 8 * cell, 3, dtype=torch.uint8)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         maps: list[Tensor] = self.net((pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std)
@@ -63,10 +66,13 @@ class Trunk(nn.Module):
             for level in self.net.feature_info.info
             if level["reduction"] <= stride
         )
+        # Some models keep the stages past the last level. DDP fails on weights that get no gradient.
+        parameters = dict(self.net.named_parameters())
+        gradients = torch.autograd.grad(self(self._blank())[-1].sum(), list(parameters.values()), allow_unused=True)
         frozen = False
-        for name, parameter in reversed(list(self.net.named_parameters())):
+        for (name, parameter), gradient in reversed(list(zip(parameters.items(), gradients, strict=True))):
             frozen = frozen or name.replace(".", "_").startswith(stages)
-            parameter.requires_grad_(not frozen)
+            parameter.requires_grad_(not frozen and gradient is not None)
         for module in self.net.modules():
             if depthwise and isinstance(module, nn.Conv2d) and module.groups == module.in_channels > 1:
                 module.requires_grad_(False)

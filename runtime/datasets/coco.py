@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, one_line
-from .files import find_image_folder, image_path, read_limited
+from .files import find_images, image_path, read_limited
 from .sample import Annotation, Sample, parse_flag, parse_number, parse_size
 
 MAX_BYTES = 2 << 30  # COCO's own train2017 file is under a quarter of this.
@@ -23,11 +23,13 @@ def read_coco(path: Path, images: Path | None) -> list[Sample]:
     try:
         entries = _by_id(document, "images", "file_name")
         objects = _objects_by_image(document, entries)
-        names = [str(entry["file_name"]) for entry in entries.values()]
-        folder = images or find_image_folder(_usual_folders(path), names)
+        paths = find_images(
+            [images] if images else _usual_folders(path),
+            lambda folder: (image_path(folder, str(entry["file_name"])) for entry in entries.values()),
+        )
         return [
-            Sample.of(image_path(folder, name), parse_size(entry.get("width"), entry.get("height")), objects[key])
-            for name, (key, entry) in zip(names, entries.items(), strict=True)
+            Sample.of(image, parse_size(entry.get("width"), entry.get("height")), objects[key])
+            for image, (key, entry) in zip(paths, entries.items(), strict=True)
         ]
     except InputError as error:
         raise InputError(f"{str(path)!r}: {error}") from None
@@ -82,7 +84,7 @@ def _objects_by_image(document: Any, images: dict[str, dict[str, Any]]) -> dict[
         x, y, width, height = (parse_number(value, f"a bbox value of {where}") for value in row["bbox"])
         if width < 0 or height < 0:
             raise InputError(f"{where} has a negative size in bbox {row['bbox']}; it must be [x, y, width, height]")
-        label = str(categories[_key(row["category_id"])]["name"])
+        label = str(categories[_key(row["category_id"])]["name"]).strip()
         box = (x, y, x + width, y + height)
         objects[_key(row["image_id"])].append(Annotation(box, label, parse_flag(row.get("iscrowd"))))
     return objects

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path, PureWindowsPath
 
 from ..errors import InputError, one_line
@@ -29,9 +30,13 @@ def image_path(folder: Path, name: str) -> Path:
     return folder / written.name if written.anchor and not is_file(path) else path
 
 
-def find_image_folder(candidates: Sequence[Path], names: Sequence[str]) -> Path:
-    """The candidate that holds most of the first few images."""
-    return max(candidates, key=lambda folder: sum(is_file(image_path(folder, name)) for name in names[:20]))
+def find_images(candidates: Sequence[Path], paths_in: Callable[[Path], Iterator[Path]]) -> Iterator[Path]:
+    """The images' paths in the candidate folder that holds most of the first few. A tie goes to the earlier one."""
+
+    def merit(folder: Path) -> tuple[int, bool]:
+        return sum(map(is_file, islice(paths_in(folder), 20))), folder.is_dir()
+
+    return paths_in(max(candidates, key=merit))
 
 
 def is_file(path: Path) -> bool:

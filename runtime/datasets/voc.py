@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 from ..errors import InputError, one_line
-from .files import find_image_folder, image_path, is_file, read_limited
+from .files import find_images, image_path, is_file, read_limited
 from .sample import Annotation, Sample, parse_flag, parse_number, parse_size
 
 MAX_BYTES = 64 << 20
@@ -20,13 +21,11 @@ def read_voc(path: Path, images: Path | None) -> list[Sample]:
         raise InputError(f"{str(path)!r} has no VOC XML files; give a COCO .json, a VOC folder or a VOC split .txt")
     parsed = [_parse(file) for file in files]
     here, above = files[0].parent, files[0].absolute().parent.parent
-    usual = [here, above / "JPEGImages", above / "images", here / "images", above]
-    folder = images or next((each for each in usual if is_file(_locate(each, parsed[0].path, files[0]))), None)
-    folder = folder or find_image_folder(usual, [str(sample.path) for sample in parsed])
-    return [
-        Sample(_locate(folder, sample.path, file), sample.size, sample.boxes, sample.labels, sample.difficult)
-        for sample, file in zip(parsed, files, strict=True)
-    ]
+    paths = find_images(
+        [images] if images else [above / "JPEGImages", here, above / "images", here / "images", above],
+        lambda folder: (_locate(folder, sample.path, file) for sample, file in zip(parsed, files, strict=True)),
+    )
+    return [replace(sample, path=image) for sample, image in zip(parsed, paths, strict=True)]
 
 
 def _locate(folder: Path, name: Path, xml: Path) -> Path:
@@ -45,8 +44,10 @@ def _xml_files(path: Path) -> list[Path]:
         return sorted(each for each in folder.iterdir() if each.suffix.lower() == ".xml" and each.name[0] != ".")
     if path.suffix.lower() == ".xml":
         return [path]
-    folder = next((up / "Annotations" for up in path.absolute().parents[:3] if (up / "Annotations").is_dir()), None)
-    if folder is None:
+    for folder in (above / "Annotations" for above in path.absolute().parents[:3]):
+        if folder.is_dir():
+            break
+    else:
         raise InputError(f"no Annotations folder lies above {str(path)!r}; keep a VOC split list in ImageSets/Main")
     try:
         lines = read_limited(path, MAX_BYTES).decode("utf-8-sig").splitlines()

@@ -13,6 +13,8 @@ boxes:
   t: 0.3
   per_object: 50
   kinds: {rough: 1}
+data:
+  val_images: 100 # ours
 train:
   loss: iou
   optimizer: sgd
