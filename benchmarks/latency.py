@@ -1,0 +1,178 @@
+"""Time each backend beside eager PyTorch, by image size and number of boxes."""
+
+from __future__ import annotations
+
+import multiprocessing
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from reporting import machine, print_table, save_json
+from tqdm import tqdm
+from workload import as_jpeg, random_boxes, resident_megabytes, sample_photos
+
+from runtime import Refiner
+from runtime.backends import BACKENDS
+from runtime.cli import run
+from runtime.cpus import usable_cpus
+from runtime.extras import require_extra
+from runtime.geometry import Boxes, Size
+from runtime.images import read_image
+
+PEER = "pytorch"
+PASSES = ("pass 1", "pass 2", "pass 3")
+STAGES = ("decode", "encode", *PASSES, "refine")
+WARM_UP = 3
+Row = dict[str, Any]
+
+
+def time_stages(refiner: Refiner, jpeg: bytes, boxes: Boxes, repeats: int) -> dict[str, dict[str, float]]:
+    """Median and p95 in ms. "refine" is one default call on the decoded photo: its own encode, and every pass."""
+    times: dict[str, list[float]] = defaultdict(list)
+
+    @contextmanager
+    def timed(stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        times[stage].append((time.perf_counter() - start) * 1e3)
+
+    for _ in range(WARM_UP + repeats):
+        with timed("decode"):
+            image = read_image(jpeg)
+        with timed("encode"):
+            scene = refiner.encode(image)
+        moved = boxes
+        for stage in PASSES:
+            with timed(stage):
+                moved = refiner.refine(scene, moved, iterations=1).boxes
+        with timed("refine"):
+            refiner.refine(image, boxes)
+    return {
+        stage: {"median": float(np.median(each[WARM_UP:])), "p95": float(np.percentile(each[WARM_UP:], 95))}
+        for stage, each in times.items()
+    }
+
+
+def open_refiner(backend: str, model: Path | None, checkpoint: str, threads: int) -> Refiner:
+    if backend != PEER:
+        return Refiner(model, backend, threads)
+    with require_extra("train"):
+        import torch
+
+        from export.torch_backend import torch_refiner
+    torch.set_num_threads(threads)
+    return torch_refiner(model, checkpoint)
+
+
+def measure(
+    settings: tuple[str, Path | None, str, int], size: Size, jpeg: bytes, counts: list[int], repeats: int
+) -> list[Row]:
+    """Runs in a process of its own, so that no other backend's threads or memory are counted."""
+    refiner, rows = open_refiner(*settings), []
+    for count in counts:
+        boxes = random_boxes(count, size, np.random.default_rng(count))
+        stages = time_stages(refiner, jpeg, boxes, repeats)
+        row = {"backend": refiner.backend, "size": "{}x{}".format(*size), "boxes": count}
+        rows.append({**row, "ms": stages, "peak_mb": resident_megabytes(peak=True)})
+    return rows
+
+
+def add_ratios(rows: list[Row]) -> None:
+    peer = {(row["size"], row["boxes"]): row["ms"]["refine"]["median"] for row in rows if row["backend"] == PEER}
+    for row in rows:
+        median = {stage: each["median"] for stage, each in row["ms"].items()}
+        row["speed_over_pytorch"] = peer[row["size"], row["boxes"]] / median["refine"]
+        row["further_pass_share"] = median["pass 2"] / (median["encode"] + median["pass 1"])
+
+
+def show(rows: list[Row]) -> None:
+    print_table(
+        "Milliseconds: median (p95). A further pass is pass 2, as a share of encode and pass 1.",
+        ["size", "boxes", "backend", *STAGES, "speed", "further pass", "peak MB"],
+        (
+            [
+                *(row[key] for key in ("size", "boxes", "backend")),
+                *("{median:.1f} ({p95:.1f})".format(**row["ms"][stage]) for stage in STAGES),
+                f"{row['speed_over_pytorch']:.1f}x",
+                f"{row['further_pass_share']:.2f}",
+                "" if row["peak_mb"] is None else f"{row['peak_mb']:.0f}",
+            ]
+            for row in rows
+        ),
+    )
+
+
+def plot(rows: list[Row], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    sizes, backends = (list(dict.fromkeys(row[key] for row in rows)) for key in ("size", "backend"))
+    figure = Figure(figsize=(1.5 + 3.2 * len(sizes), 3.6), layout="constrained")
+    panels = figure.subplots(1, len(sizes), sharey=True, squeeze=False)[0]
+    for panel, size in zip(panels, sizes, strict=True):
+        for backend in backends:
+            line = [row for row in rows if (row["size"], row["backend"]) == (size, backend)]
+            counts = [row["boxes"] for row in line]
+            median, p95 = ([row["ms"]["refine"][key] for row in line] for key in ("median", "p95"))
+            panel.loglog(counts, median, marker="o", label=backend)
+            panel.fill_between(counts, median, p95, alpha=0.25)
+        panel.set(title=size, xlabel="boxes")
+        panel.grid(alpha=0.3)
+        for axis in (panel.xaxis, panel.yaxis):
+            axis.set_major_formatter("{x:g}")
+    panels[0].set_ylabel("refine, ms (median to p95)")
+    panels[0].legend()
+    figure.savefig(path, dpi=110)
+
+
+def parse_size(text: str) -> Size:
+    width, height = map(int, text.lower().split("x"))
+    if min(width, height) < 1:
+        raise ValueError(f"{text} has no pixels")
+    return width, height
+
+
+@click.command(help=__doc__)
+@click.option("--model", type=click.Path(path_type=Path), help="A bundle. Default: the shipped one.")
+@click.option("--checkpoint", default="ubbr-fast", help="The weights that the bundle was exported from.")
+@click.option("--image", type=click.Path(path_type=Path), help="A photo. Default: one from scikit-image.")
+@click.option(
+    "--size", "sizes", type=parse_size, metavar="WxH", multiple=True, default=["640x480", "1920x1080", "4000x3000"]
+)
+@click.option("--boxes", "counts", type=click.IntRange(1), multiple=True, default=[1, 10, 100, 1000])
+@click.option("--repeats", type=click.IntRange(1), default=20, show_default=True)
+@click.option("--threads", type=click.IntRange(1), default=usable_cpus)
+@click.option("--out", type=click.Path(path_type=Path), default="out", help="Folder for latency.json and latency.png.")
+def main(
+    model: Path | None,
+    checkpoint: str,
+    image: Path | None,
+    sizes: tuple[Size, ...],
+    counts: tuple[int, ...],
+    repeats: int,
+    threads: int,
+    out: Path,
+) -> None:
+    with require_extra("bench"):
+        import matplotlib  # noqa: F401  (Found missing now, and not after minutes of timing.)
+    photo = sample_photos()[0] if image is None else read_image(image)
+    rows: list[Row] = []
+    for size, backend in tqdm([(size, backend) for size in sizes for backend in (*BACKENDS, PEER)], disable=None):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            settings = (backend, model, checkpoint, threads)
+            rows += process.submit(measure, settings, size, as_jpeg(photo, size), sorted(counts), repeats).result()
+    add_ratios(rows)
+    print(f"{threads} threads on {machine()}")
+    show(rows)
+    save_json(out / "latency.json", {"threads": threads, "repeats": repeats, "rows": rows})
+    plot(rows, out / "latency.png")
+
+
+if __name__ == "__main__":
+    sys.exit(run(main))
