@@ -1,0 +1,25 @@
+# Each target makes the virtual environment that it needs. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+
+.PHONY: demo test lint
+
+demo: .venv-demo/.installed
+	.venv-demo/bin/python examples/demo.py out/demo.png
+
+test: .venv/.installed
+	.venv/bin/python -m pytest
+
+lint: .venv/.installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+.venv-demo/.installed: setup.cfg
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python -m pip install --quiet --editable ".[cpu,demo]"
+	touch $@
+
+.venv/.installed: setup.cfg constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --constraint constraints.txt --editable ".[cpu,train,bench,dev]"
+	touch $@

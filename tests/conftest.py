@@ -1,0 +1,99 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+from shapes import write_coco
+from skimage import data
+
+from runtime import Refiner
+from runtime.backends.onnx_runtime import import_onnxruntime
+from runtime.bundle import SHIPPED_BUNDLE
+
+import_onnxruntime()  # Before any test imports it directly, which would leave its telemetry on.
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def root():
+    return Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def executable():
+    return shutil.which("tightbox", path=Path(sys.executable).parent)
+
+
+@pytest.fixture(scope="session")
+def tightbox(executable):
+    """Runs the installed command. `fails` is what its one line of error must say."""
+
+    def run(*args, fails=None):
+        done = subprocess.run([executable, *map(str, args)], capture_output=True, text=True, timeout=600)
+        if fails is None:
+            assert done.returncode == 0, done.stderr
+        else:
+            assert (done.returncode != 0, done.stdout, done.stderr.count("\n")) == (True, "", 1), done.stderr
+            assert fails in done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def refiner():
+    return Refiner()
+
+
+@pytest.fixture(scope="session")
+def photo():
+    """512 x 512, and read-only, so that any write to a caller's image fails."""
+    pixels = data.astronaut()
+    pixels.flags.writeable = False
+    return pixels
+
+
+@pytest.fixture(scope="session")
+def rough():
+    boxes = np.array([[60, 60, 330, 460], [385, 25, 505, 330], [250, 385, 470, 512]], dtype=np.float32)
+    boxes.flags.writeable = False
+    return boxes
+
+
+@pytest.fixture
+def photo_file(photo, tmp_path):
+    Image.fromarray(photo).save(tmp_path / "photo.png", compress_level=1)
+    return tmp_path / "photo.png"
+
+
+@pytest.fixture
+def bundle_copy(tmp_path):
+    return shutil.copytree(SHIPPED_BUNDLE, tmp_path / "bundle")
+
+
+@pytest.fixture(scope="session")
+def shapes_json(tmp_path_factory):
+    return write_coco(tmp_path_factory.mktemp("shapes"), 120)
+
+
+@pytest.fixture(scope="session")
+def tiny_recipe(root):
+    return root / "tests/tiny.yaml"
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tightbox, tiny_recipe, shapes_json, tmp_path_factory):
+    out = tmp_path_factory.mktemp("tiny") / "run"
+    assert tightbox("train", tiny_recipe, "--data", shapes_json, "--out", out).stdout == f"{out}/model.safetensors\n"
+    return out
+
+
+@pytest.fixture(scope="session")
+def tiny_bundle(tightbox, tiny_run):
+    tightbox("export", tiny_run, "--out", tiny_run.parent / "bundle")
+    return tiny_run.parent / "bundle"

@@ -1,0 +1,59 @@
+"""Drawn pictures whose true boxes are known exactly, and annotation files for them."""
+
+import json
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+
+def draw_shapes(rng, size=(160, 128)):
+    """A bright shape in each half of a dark, mottled picture. Returns the image, boxes and labels."""
+    width, height = size
+    image = Image.fromarray(rng.integers(0, 90, (8, 8, 3), dtype=np.uint8)).resize(size, Image.Resampling.BICUBIC)
+    boxes, labels = [], []
+    for half, label in enumerate(rng.permutation(["block", "disc"]).tolist()):
+        w, h = int(rng.uniform(0.18, 0.36) * width), int(rng.uniform(0.25, 0.55) * height)
+        x = half * width // 2 + int(rng.integers(4, width // 2 - w - 4))
+        y = int(rng.integers(4, height - h - 4))
+        paint = ImageDraw.Draw(image).rectangle if label == "block" else ImageDraw.Draw(image).ellipse
+        paint((x, y, x + w - 1, y + h - 1), fill=tuple(rng.integers(130, 256, 3).tolist()))
+        boxes.append([x, y, x + w, y + h])
+        labels.append(label)
+    return image, np.array(boxes, dtype=np.float32), labels
+
+
+def write_coco(folder, count, seed=0):
+    rng = np.random.default_rng(seed)
+    (folder / "images").mkdir(parents=True)
+    categories = {"block": 0, "disc": 7}
+    document = {"images": [], "annotations": [], "categories": [{"id": i, "name": n} for n, i in categories.items()]}
+    for index in range(count):
+        image, boxes, labels = draw_shapes(rng)
+        image.save(folder / "images" / f"{index}.png")
+        document["images"].append({"id": index, "file_name": f"{index}.png", "width": 160, "height": 128})
+        for (x1, y1, x2, y2), label in zip(boxes.tolist(), labels, strict=True):
+            row = {"image_id": index, "category_id": categories[label], "bbox": [x1, y1, x2 - x1, y2 - y1]}
+            document["annotations"].append({"id": len(document["annotations"]), **row})
+    (folder / "shapes.json").write_text(json.dumps(document))
+    return folder / "shapes.json"
+
+
+def write_voc(folder, count, seed=0):
+    """With the same seed, the same pictures and boxes as `write_coco`."""
+    rng = np.random.default_rng(seed)
+    for name in ("Annotations", "JPEGImages", "ImageSets/Main"):
+        (folder / name).mkdir(parents=True)
+    for index in range(count):
+        image, boxes, labels = draw_shapes(rng)
+        image.save(folder / "JPEGImages" / f"{index}.png")
+        objects = "".join(
+            f"<object><name>{label}</name><difficult>0</difficult><bndbox><xmin>{x1 + 1}</xmin><ymin>{y1 + 1}</ymin>"
+            f"<xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox></object>\n"
+            for (x1, y1, x2, y2), label in zip(boxes.astype(int).tolist(), labels, strict=True)
+        )
+        (folder / "Annotations" / f"{index}.xml").write_text(
+            f"<annotation>\n<filename>{index}.png</filename>\n"
+            f"<size><width>160</width><height>128</height></size>\n{objects}</annotation>\n"
+        )
+    (folder / "ImageSets/Main/train.txt").write_text("".join(f"{index}\n" for index in range(count)))
+    return folder / "ImageSets/Main/train.txt"

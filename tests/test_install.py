@@ -1,0 +1,40 @@
+"""The built wheel, in an empty environment outside the checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+
+
+def run(*args, cwd, ok=True):
+    done = subprocess.run(list(map(str, args)), cwd=cwd, capture_output=True, text=True)
+    assert (done.returncode == 0) == ok, done.stdout + done.stderr
+    return done
+
+
+def test_the_wheel_refines_a_photo_and_names_missing_extras(root, refiner, photo, photo_file, tmp_path):
+    leftovers = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "out", "runs")
+    source = shutil.copytree(root, tmp_path / "source", ignore=leftovers)
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, source, cwd=tmp_path)  # An sdist, then a wheel from it.
+    shutil.rmtree(source)
+    (wheel,) = tmp_path.glob("*.whl")
+    run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
+    pip, tightbox = tmp_path / "venv/bin/pip", tmp_path / "venv/bin/tightbox"
+    install = (pip, "install", "--constraint", root / "constraints.txt")
+    refine = (tightbox, "refine", photo_file, "--box", "60,60,330,460")
+
+    run(*install, wheel, cwd=tmp_path)
+    assert 'pip install "tightbox[cpu]"' in run(*refine, cwd=tmp_path, ok=False).stderr
+
+    run(*install, f"{wheel}[cpu]", cwd=tmp_path)
+    boxes = json.loads(run(*refine, cwd=tmp_path).stdout)["boxes"]
+    np.testing.assert_allclose(boxes, refiner.refine(photo, [[60, 60, 330, 460]]).boxes, atol=0.01)
+    assert "torch" not in run(pip, "list", cwd=tmp_path).stdout
+    for command in (("train", "ubbr-finetune", "--data", "x.json"), ("export", "ubbr-fast", "--out", "x")):
+        message = run(tightbox, *command, cwd=tmp_path, ok=False).stderr
+        assert message.count("\n") == 1
+        assert 'pip install "tightbox[train]"' in message
+    for name in ("training/weights/ubbr-fast.safetensors", "training/recipes/ubbr-finetune.yaml", "runtime/py.typed"):
+        assert list(tmp_path.glob(f"venv/lib/*/site-packages/{name}"))

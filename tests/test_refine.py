@@ -1,0 +1,221 @@
+"""What `Refiner.refine` promises, on the shipped model."""
+
+import io
+import pickle
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from runtime import BackendError, InputError, Refiner
+from runtime.backends import Backend, open_backend
+from runtime.box_formats import FORMATS, UNITS, BoxForm
+from runtime.bundle import read_bundle
+from runtime.geometry import clip, iou, sides
+
+
+def random_boxes(count, seed=0):
+    rng = np.random.default_rng(seed)
+    corners = rng.uniform(-40, 450, (count, 2))
+    return np.hstack([corners, corners + rng.uniform(1, 300, (count, 2))])
+
+
+class SpyBackend(Backend):
+    """The real backend, with a count of its calls."""
+
+    name = "spy"
+
+    def __init__(self):
+        self.real, self.runs, self.downloads = open_backend("auto", read_bundle(), 1), Counter(), []
+
+    def run(self, graph, **inputs):
+        self.runs[graph] += 1
+        assert not isinstance(inputs.get("features"), np.ndarray)
+        return self.real.run(graph, **inputs)
+
+    def download(self, tensor):
+        self.downloads.append(self.real.download(tensor))
+        return self.downloads[-1]
+
+
+def test_result_types(refiner, photo, rough):
+    result = refiner.refine(photo, rough)
+    assert (result.boxes.dtype, result.boxes.shape) == (np.float32, (3, 4))
+    assert (result.changed.dtype, result.changed.tolist()) == (bool, [True] * 3)
+    assert refiner.backend == "onnxruntime"
+
+
+def test_every_form_of_an_image_gives_one_answer(refiner, photo, photo_file, rough):
+    exif, turned = Image.Exif(), io.BytesIO()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(np.rot90(photo)).save(turned, "PNG", exif=exif)
+    expected = refiner.refine(photo, rough).boxes
+    forms = [photo_file, str(photo_file), photo_file.read_bytes(), Image.fromarray(photo), turned.getvalue()]
+    for image in [*forms, refiner.encode(photo), refiner.encode(photo[..., ::-1], "bgr")]:
+        np.testing.assert_array_equal(refiner.refine(image, rough).boxes, expected)
+    np.testing.assert_array_equal(refiner.refine(photo[..., ::-1], rough, channel_order="bgr").boxes, expected)
+
+
+@pytest.mark.parametrize("units", UNITS)
+@pytest.mark.parametrize("box_format", FORMATS)
+def test_boxes_come_back_in_their_own_form(refiner, photo, rough, box_format, units):
+    image, size, form = photo[:480], (512, 480), BoxForm(box_format, units)
+    result = refiner.refine(image, form.from_pixels(rough.astype(float), size), box_format, units)
+    np.testing.assert_allclose(form.to_pixels(result.boxes, size), refiner.refine(image, rough).boxes, atol=0.01)
+
+
+def test_a_box_depends_on_no_other_box_order_or_earlier_call(refiner, photo):
+    boxes, scene = random_boxes(300), refiner.encode(photo)
+    together = refiner.refine(scene, boxes).boxes
+    kept = together.copy()
+    refiner.refine(photo[100:, ::-1], random_boxes(7, seed=1))
+    order = np.random.default_rng(0).permutation(300)
+    np.testing.assert_allclose(refiner.refine(scene, boxes[order]).boxes, together[order], atol=2e-3)
+    alone = [refiner.refine(scene, [box]).boxes[0] for box in boxes[:20]]
+    np.testing.assert_allclose(alone, together[:20], atol=2e-3)
+    np.testing.assert_array_equal(together, kept)
+
+
+def test_the_callers_boxes_are_neither_written_nor_shared(refiner, photo):
+    boxes = np.array([[60, 60, 330, 460], [900, 900, 950, 950]], np.float32)
+    before = boxes.copy()
+    refiner.refine(photo, boxes).boxes[:] = 0
+    np.testing.assert_array_equal(boxes, before)
+
+
+@pytest.mark.parametrize("none", [[], (), np.zeros((0, 4), int)])
+def test_no_boxes(refiner, photo, none):
+    result = refiner.refine(photo, none)
+    assert (result.boxes.shape, result.boxes.dtype, result.changed.shape) == ((0, 4), np.float32, (0,))
+
+
+@pytest.mark.parametrize("options", [{}, {"iterations": 2}, {"margin": 5}])
+def test_a_box_with_no_area_inside_comes_back_unchanged(refiner, photo, options):
+    boxes = np.array([[600.1, 10, 700, 90], [-50, -50, 0, 30], [40.3, 40, 40.3, 90], [-90, -60, 400, 1e30]], np.float32)
+    result = refiner.refine(photo, boxes, **options)
+    np.testing.assert_array_equal(result.boxes[:3], boxes[:3])
+    assert result.changed.tolist() == [False, False, False, True]
+    np.testing.assert_array_equal(result.boxes[3], clip(result.boxes[3], (512, 512)))
+
+
+def test_changed_says_exactly_which_rows_differ(refiner, photo):
+    form = BoxForm("cxcywh", "normalized")
+    boxes = form.from_pixels(refiner.refine(photo, random_boxes(200)).boxes, (512, 512)).astype(np.float32)
+    result = refiner.refine(photo, boxes, "cxcywh", "normalized")
+    assert 0 < result.changed.sum() < 200
+    np.testing.assert_array_equal(result.changed, (result.boxes != boxes).any(axis=1))
+
+
+def test_a_box_too_small_for_the_map_is_left_alone_unless_passes_are_forced(refiner, photo):
+    speck = [[200, 100, 203, 103]]
+    assert not refiner.refine(photo, speck).changed[0]
+    assert refiner.refine(photo, speck, iterations=1).changed[0]
+
+
+def test_forced_passes_chain(refiner, photo, rough):
+    scene, chained = refiner.encode(photo), rough
+    assert not refiner.refine(scene, rough, iterations=0).changed.any()
+    for count in (1, 2, 3):
+        previous, chained = chained, refiner.refine(scene, chained, iterations=1).boxes
+        assert (previous != chained).any(axis=1).all()
+        np.testing.assert_allclose(refiner.refine(scene, rough, iterations=count).boxes, chained, atol=0.01)
+
+
+def test_the_image_is_encoded_once_and_only_boxes_leave_the_backend(photo, rough):
+    spy = SpyBackend()
+    Refiner(backend=spy).refine(photo, rough, iterations=4)
+    assert spy.runs == {"encoder": 1, "head": 4}
+    assert [each.shape for each in spy.downloads] == [(3, 4)] * 4
+
+
+def test_many_boxes_go_through_in_chunks(photo):
+    spy = SpyBackend()
+    assert Refiner(backend=spy).refine(photo, np.tile([50, 50, 300, 400], (1000, 1)), iterations=1).changed.all()
+    assert max(map(len, spy.downloads)) <= 128
+
+
+def test_margin_pads_the_tight_box_within_the_image(refiner, photo, rough):
+    padded = clip(refiner.refine(photo, rough).boxes + np.array([-7.5, -7.5, 7.5, 7.5]), (512, 512))
+    np.testing.assert_allclose(refiner.refine(photo, rough, margin=7.5).boxes, padded, atol=1e-3)
+
+
+def test_a_larger_copy_gives_the_same_boxes_scaled(refiner, photo, rough):
+    large = Image.fromarray(photo).resize((4096, 4096), Image.Resampling.BICUBIC)
+    expected = refiner.refine(photo, rough, iterations=2).boxes * 8
+    assert iou(refiner.refine(large, rough * 8, iterations=2).boxes, expected).min() > 0.9
+
+
+@pytest.mark.parametrize("size", [(1, 1), (6000, 40), (3, 9000), (33, 31)])
+@pytest.mark.parametrize("iterations", [None, 5])
+def test_any_aspect_ratio(refiner, photo, size, iterations):
+    boxes = np.array([[0, 0, 1, 1], [0.2, 0.1, 0.7, 0.9]]) * (size * 2)
+    result = refiner.refine(Image.fromarray(photo).resize(size), boxes, iterations=iterations)
+    assert (sides(result.boxes) > 0).all()
+    np.testing.assert_array_equal(result.boxes, clip(result.boxes, size))
+
+
+@pytest.mark.parametrize(
+    ("boxes", "options", "words"),
+    [
+        ([[0, 0, 9, 9], [1, 2, np.nan, 4]], {}, "box 1, .* NaN"),
+        ([[1, 2, np.inf, 4]], {}, "infinity"),
+        ([[50, 50, 20, 80]], {}, "x2 < x1.*box_format"),
+        ([[50, 50, 80, 20]], {}, "y2 < y1.*box_format"),
+        ([[50, 50, -2, 20]], {"box_format": "xywh"}, "negative width"),
+        ([1, 2, 3, 4], {}, "single box in a list"),
+        ([[1, 2, 3, 4, 0.9]], {}, r"not \(1, 5\)"),
+        ([[1, 2, 3, 4], [1, 2]], {}, r"shape \(N, 4\)"),
+        (None, {}, "shape"),
+        ([["1", "2", "3", "4"]], {}, "numbers"),
+        (np.zeros((100_001, 4)), {}, "limit of 100,000"),
+        ([], {"box_format": "yolo"}, "box_format must be one of"),
+        ([], {"units": "px"}, "units must be one of"),
+        ([], {"channel_order": "grb"}, "channel_order"),
+        ([], {"iterations": -1}, "iterations"),
+        ([], {"iterations": 1.5}, "iterations"),
+        ([], {"margin": -1}, "margin"),
+        ([], {"margin": float("nan")}, "margin"),
+    ],
+)
+def test_bad_boxes_and_options_are_refused_before_the_image_is_read(refiner, boxes, options, words):
+    with pytest.raises(InputError, match=words):
+        refiner.refine("no/such/photo.jpg", boxes, **options)
+
+
+def test_a_bad_image_is_refused_even_with_no_boxes(refiner):
+    with pytest.raises(InputError, match="not an image"):
+        refiner.refine(b"text", [])
+
+
+def test_a_scene_serves_only_its_own_refiner(refiner, photo, rough):
+    with pytest.raises(InputError, match="another Refiner"):
+        Refiner().refine(refiner.encode(photo), rough)
+
+
+def test_bad_settings():
+    with pytest.raises(BackendError, match="no backend 'openvino'"):
+        Refiner(backend="openvino")
+    with pytest.raises(InputError, match="threads"):
+        Refiner(threads=0)
+
+
+def test_threads_get_the_serial_answers(refiner, photo):
+    scene = refiner.encode(photo)
+    jobs = [(scene if n % 3 == 0 else photo[: 512 - 9 * n], random_boxes(1 + 3 * n, n)) for n in range(32)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda job: refiner.refine(*job), jobs))
+    for job, result in zip(jobs, results, strict=True):
+        np.testing.assert_array_equal(result.boxes, refiner.refine(*job).boxes)
+
+
+def test_it_pickles_as_its_settings(bundle_copy, photo, rough, monkeypatch):
+    monkeypatch.chdir(bundle_copy.parent)
+    original = Refiner(bundle_copy.name, threads=1)
+    data = pickle.dumps(original)
+    monkeypatch.undo()
+    copy = pickle.loads(data)
+    assert len(data) < 500
+    assert (copy.threads, copy.bundle.folder) == (1, bundle_copy)
+    np.testing.assert_array_equal(copy.refine(photo, rough).boxes, original.refine(photo, rough).boxes)

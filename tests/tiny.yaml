@@ -1,0 +1,28 @@
+# Small enough to learn drawn shapes in seconds, with nothing to download.
+base: ubbr-fast
+model:
+  trunk: test_resnet
+  trunk_args: {}
+  levels: [1, 2]
+  skip: []
+  neck_width: 16
+  neck_stride: 4
+  head_width: 16
+  roi_size: 10
+  short_side: 64
+  max_side: 256
+boxes:
+  per_object: 8
+data:
+  min_side: 4
+  scales: [1.0]
+  degrade: 0.1
+train:
+  init: random
+  lr: 5.0e-3
+  trunk_lr: 2.0e-3
+  freeze_stride: 0
+  warmup_steps: 10
+  steps: 300
+  minutes: null
+  epoch_steps: 100
