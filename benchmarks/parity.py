@@ -1,4 +1,4 @@
-"""The largest difference between each backend's boxes and PyTorch's, in pixels. Fails if it is over 0.01."""
+"""The largest difference between each backend's boxes and PyTorch's, in pixels. Fails if a pass adds over 0.01."""
 
 from __future__ import annotations
 
@@ -39,11 +39,16 @@ def main(images: Sequence[Path], model: Path | None, checkpoint: str, count: int
     found = {name: largest_differences(reference, Refiner(model, name), cases(), passes) for name in BACKENDS}
     print_table(
         "Largest difference from PyTorch, px",
-        ["backend", *(f"pass {index + 1}" for index in range(passes))],
-        ([name, *(f"{each:.5f}" for each in differences)] for name, differences in found.items()),
+        ["backend", "boxes", *(f"pass {index + 1}" for index in range(passes))],
+        (
+            [name, kind.replace("_", " "), *(f"{each:.5f}" for each in by_pass)]
+            for name, differences in found.items()
+            for kind, by_pass in differences._asdict().items()
+        ),
     )
-    save_json(out / "parity.json", {"boxes_a_photo": count, "largest_px_by_pass": found})
-    if not np.max(list(found.values())) <= TOLERANCE_PX:
+    results = {name: differences._asdict() for name, differences in found.items()}
+    save_json(out / "parity.json", {"boxes_a_photo": count, "largest_px_by_pass": results})
+    if any(max(differences.same_start) > TOLERANCE_PX for differences in found.values()):
         raise TightboxError(f"a backend differs from PyTorch by over {TOLERANCE_PX} px")
 
 

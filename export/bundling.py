@@ -39,7 +39,7 @@ def export_bundle(checkpoint: Checkpoint, out: Path, overwrite: bool = False) ->
         draft = Path(scratch, "new")
         write_bundle(draft, graphs, model.resizing, Defaults(**asdict(recipe.refine)), provenance)
         reference = Refiner(draft, TorchBackend(model))
-        difference = max(largest_differences(reference, Refiner(draft), drawn_cases(), passes=3))
+        difference = max(largest_differences(reference, Refiner(draft), drawn_cases(), passes=3).same_start)
         if not difference <= TOLERANCE_PX:
             raise TightboxError(
                 f"the exported graphs differ from PyTorch by {difference:.3g} px, over the limit of {TOLERANCE_PX}, "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -14,18 +15,26 @@ TOLERANCE_PX = 0.01
 Case = tuple[Image.Image, Boxes]
 
 
-def largest_differences(reference: Refiner, other: Refiner, cases: Iterable[Case], passes: int) -> list[float]:
-    """The largest difference of any coordinate, in image pixels, after each of 1 to `passes` forced passes.
+class Differences(NamedTuple):
+    """The largest difference of any coordinate, in image pixels, at each forced pass."""
 
-    Each refiner follows its own boxes from pass to pass, so differences build up as they would for a user.
-    """
-    largest = np.zeros(passes)
+    same_start: list[float]
+    """Both refiners begin the pass from the reference's boxes. This is the backend's own error."""
+    chained: list[float]
+    """Each follows its own boxes. For a box poised between two objects, the model magnifies rounding at every pass."""
+
+
+def largest_differences(reference: Refiner, other: Refiner, cases: Iterable[Case], passes: int) -> Differences:
+    largest = np.zeros((2, passes))
     for image, boxes in cases:
-        scenes = [(refiner, refiner.encode(image)) for refiner in (reference, other)]
+        reference_scene, scene = reference.encode(image), other.encode(image)
+        expected = own = boxes
         for index in range(passes):
-            expected, found = (refiner.refine(scene, boxes, iterations=index + 1).boxes for refiner, scene in scenes)
-            largest[index] = np.maximum(largest[index], np.abs(expected - found).max(initial=0))
-    return [float(each) for each in largest]
+            same_start, own = (other.refine(scene, start, iterations=1).boxes for start in (expected, own))
+            expected = reference.refine(reference_scene, expected, iterations=1).boxes
+            found = np.abs(np.stack([same_start, own]) - expected).max(axis=(1, 2))
+            largest[:, index] = np.maximum(largest[:, index], found)
+    return Differences(*largest.tolist())
 
 
 def drawn_cases() -> Iterator[Case]:

@@ -43,8 +43,9 @@ def test_accuracy(run_benchmark, shapes_json, tiny_bundle):
 
 def test_parity(run_benchmark):
     differences = run_benchmark("parity", "--boxes", 20)["largest_px_by_pass"]["onnxruntime"]
-    assert len(differences) == 3
-    assert 0 < max(differences) < 0.01
+    assert len(differences["chained"]) == 3
+    assert differences["same_start"][0] == differences["chained"][0]
+    assert 0 < max(differences["same_start"]) < 0.01
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

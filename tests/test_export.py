@@ -23,7 +23,7 @@ def contents(folder):
 def test_parity_at_every_pass_size_and_box_count(tiny_bundle, tiny_run):
     rng = np.random.default_rng(5)
     cases = [drawn_case(size, count, rng) for size, count in [((64, 64), 1), ((500, 90), 2), ((300, 700), 150)]]
-    assert max(largest_differences(torch_refiner(tiny_bundle, tiny_run), Refiner(tiny_bundle), cases, 3)) < 0.01
+    assert np.max(largest_differences(torch_refiner(tiny_bundle, tiny_run), Refiner(tiny_bundle), cases, 3)) < 0.01
 
 
 def test_the_head_holds_our_node_and_its_function(tiny_bundle):

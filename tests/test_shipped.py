@@ -24,7 +24,7 @@ def test_the_weights_export_to_the_shipped_bundles_outputs(refiner, photo, rough
     fresh, cases = Refiner(tmp_path / "bundle"), [(Image.fromarray(photo), rough)]
     assert (fresh.bundle.resizing, fresh.bundle.defaults) == (refiner.bundle.resizing, refiner.bundle.defaults)
     for reference in (fresh, torch_refiner(None, "ubbr-fast")):
-        assert max(largest_differences(reference, refiner, cases, passes=3)) < 0.01
+        assert np.max(largest_differences(reference, refiner, cases, passes=3)) < 0.01
 
 
 def test_the_recipe_is_the_one_that_made_the_weights():

@@ -91,7 +91,7 @@ def _create(recipe: ModelRecipe, pretrained: bool) -> Any:
         )
     except OSError as error:
         raise InputError(
-            f"cannot download the weights of {recipe.trunk!r} ({one_line(error)}); check the connection to "
+            f"cannot download the weights of {recipe.trunk!r} ({type(error).__name__}); check the connection to "
             "huggingface.co, choose another model.trunk, or set train.init=random"
         ) from error
     except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
