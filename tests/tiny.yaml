@@ -26,3 +26,7 @@ train:
   steps: 300
   minutes: null
   epoch_steps: 100
+refine:
+  iterations: 3
+  settle_iou: 0.95
+  min_side: 0

@@ -38,3 +38,7 @@ train:
   steps: 30000
   minutes: 88
   epoch_steps: 500
+refine: # Chosen on the tuning images.
+  iterations: 1 # A second pass costs good boxes more than it gains on rough ones.
+  settle_iou: 0.85 # The model's own error is about this large.
+  min_side: 12 # Below this, it harms all but the roughest boxes.
