@@ -5,12 +5,12 @@ from __future__ import annotations
 import multiprocessing
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
@@ -29,59 +29,71 @@ from runtime.images import read_image
 PEER = "pytorch"
 PASSES = ("pass 1", "pass 2", "pass 3")
 STAGES = ("decode", "encode", *PASSES, "refine")
-WARM_UP = 3
+WARM_UP, TURN = 2, 5
 Row = dict[str, Any]
 
 
-def time_stages(refiner: Refiner, jpeg: bytes, boxes: Boxes, repeats: int) -> dict[str, dict[str, float]]:
-    """Median and p95 in ms. "refine" is one default call on the decoded photo: its own encode, and every pass."""
-    times: dict[str, list[float]] = defaultdict(list)
+class Subject(NamedTuple):
+    """What one process times."""
 
-    @contextmanager
-    def timed(stage: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        times[stage].append((time.perf_counter() - start) * 1e3)
-
-    for _ in range(WARM_UP + repeats):
-        with timed("decode"):
-            image = read_image(jpeg)
-        with timed("encode"):
-            scene = refiner.encode(image)
-        moved = boxes
-        for stage in PASSES:
-            with timed(stage):
-                moved = refiner.refine(scene, moved, iterations=1).boxes
-        with timed("refine"):
-            refiner.refine(image, boxes)
-    return {
-        stage: {"median": float(np.median(each[WARM_UP:])), "p95": float(np.percentile(each[WARM_UP:], 95))}
-        for stage, each in times.items()
-    }
+    backend: str
+    model: Path | None
+    checkpoint: str
+    threads: int
 
 
-def open_refiner(backend: str, model: Path | None, checkpoint: str, threads: int) -> Refiner:
-    if backend != PEER:
-        return Refiner(model, backend, threads)
+@cache
+def open_refiner(subject: Subject) -> Refiner:
+    if subject.backend != PEER:
+        return Refiner(subject.model, subject.backend, subject.threads)
     with require_extra("train"):
         import torch
 
         from export.torch_backend import torch_refiner
-    torch.set_num_threads(threads)
-    return torch_refiner(model, checkpoint)
+    torch.set_num_threads(subject.threads)
+    return torch_refiner(subject.model, subject.checkpoint)
 
 
-def measure(
-    settings: tuple[str, Path | None, str, int], size: Size, jpeg: bytes, counts: list[int], repeats: int
-) -> list[Row]:
-    """Runs in a process of its own, so that no other backend's threads or memory are counted."""
-    refiner, rows = open_refiner(*settings), []
-    for count in counts:
-        boxes = random_boxes(count, size, np.random.default_rng(count))
-        stages = time_stages(refiner, jpeg, boxes, repeats)
-        row = {"backend": refiner.backend, "size": "{}x{}".format(*size), "boxes": count}
-        rows.append({**row, "ms": stages, "peak_mb": resident_megabytes(peak=True)})
-    return rows
+def time_turn(subject: Subject, jpeg: bytes, boxes: Boxes, repeats: int) -> list[list[float]]:
+    """Milliseconds for each repeat and stage. "refine" is one default call on the decoded photo, encode included."""
+    refiner, times = open_refiner(subject), []
+    for _ in range(WARM_UP + repeats):
+        marks = [time.perf_counter()]
+        image = read_image(jpeg)
+        marks.append(time.perf_counter())
+        scene, moved = refiner.encode(image), boxes
+        marks.append(time.perf_counter())
+        for _ in PASSES:
+            moved = refiner.refine(scene, moved, iterations=1).boxes
+            marks.append(time.perf_counter())
+        refiner.refine(image, boxes)
+        marks.append(time.perf_counter())
+        times.append((np.diff(marks) * 1e3).tolist())
+    return times[WARM_UP:]
+
+
+def measure(subjects: list[Subject], size: Size, jpeg: bytes, counts: list[int], repeats: int) -> Iterator[Row]:
+    """Each backend has its own process, so that memory is its own. They take turns, so that drift hits all alike."""
+    with ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        processes = {subject: stack.enter_context(ProcessPoolExecutor(1, spawn)) for subject in subjects}
+        for count in counts:
+            boxes = random_boxes(count, size, np.random.default_rng(count))
+            times: dict[Subject, list[list[float]]] = {subject: [] for subject in subjects}
+            for done in range(0, repeats, TURN):
+                for subject, process in processes.items():
+                    times[subject] += process.submit(
+                        time_turn, subject, jpeg, boxes, min(TURN, repeats - done)
+                    ).result()
+            for subject, process in processes.items():
+                stages = zip(STAGES, *np.percentile(times[subject], [50, 95], axis=0).tolist(), strict=True)
+                yield {
+                    "backend": subject.backend,
+                    "size": "{}x{}".format(*size),
+                    "boxes": count,
+                    "ms": {stage: {"median": median, "p95": p95} for stage, median, p95 in stages},
+                    "peak_mb": process.submit(resident_megabytes, peak=True).result(),
+                }
 
 
 def add_ratios(rows: list[Row]) -> None:
@@ -111,6 +123,7 @@ def show(rows: list[Row]) -> None:
 
 def plot(rows: list[Row], path: Path) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     sizes, backends = (list(dict.fromkeys(row[key] for row in rows)) for key in ("size", "backend"))
     figure = Figure(figsize=(1.5 + 3.2 * len(sizes), 3.6), layout="constrained")
@@ -126,6 +139,8 @@ def plot(rows: list[Row], path: Path) -> None:
         panel.grid(alpha=0.3)
         for axis in (panel.xaxis, panel.yaxis):
             axis.set_major_formatter("{x:g}")
+        panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        panel.minorticks_off()
     panels[0].set_ylabel("refine, ms (median to p95)")
     panels[0].legend()
     figure.savefig(path, dpi=110)
@@ -163,10 +178,9 @@ def main(
         import matplotlib  # noqa: F401  (Found missing now, and not after minutes of timing.)
     photo = sample_photos()[0] if image is None else read_image(image)
     rows: list[Row] = []
-    for size, backend in tqdm([(size, backend) for size in sizes for backend in (*BACKENDS, PEER)], disable=None):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            settings = (backend, model, checkpoint, threads)
-            rows += process.submit(measure, settings, size, as_jpeg(photo, size), sorted(counts), repeats).result()
+    subjects = [Subject(backend, model, checkpoint, threads) for backend in (*BACKENDS, PEER)]
+    for size in tqdm(sizes, disable=None):
+        rows += measure(subjects, size, as_jpeg(photo, size), sorted(counts), repeats)
     add_ratios(rows)
     print(f"{threads} threads on {machine()}")
     show(rows)

@@ -16,8 +16,8 @@ def draw_boxes(image: Image.Image, before: Boxes, after: Boxes) -> Image.Image:
     canvas = image.copy()
     canvas.info = {}  # The copy is already upright, and the photo's own metadata has no place in it.
     draw = ImageDraw.Draw(canvas)
-    line = max(1, round(min(image.size) / 300))
-    for boxes, colour, width in ((before, BEFORE, line + line // 2), (after, AFTER, 2 * line + line // 2)):
+    line = max(2, round(min(image.size) / 250))
+    for boxes, colour, width in ((before, BEFORE, line), (after, AFTER, line + (line + 1) // 2)):
         inside = clip(boxes, image.size)
         for x1, y1, x2, y2 in inside[sides(inside).min(axis=1) > 0].round().tolist():
             x2, y2 = max(x1, x2 - 1), max(y1, y2 - 1)  # Pillow's rectangle includes its far corner.

@@ -114,6 +114,14 @@ def test_a_box_too_small_for_the_map_is_left_alone_unless_passes_are_forced(refi
     assert refiner.refine(photo, speck, iterations=1).changed[0]
 
 
+def test_by_default_a_pass_that_barely_moves_a_box_is_discarded(refiner, photo):
+    boxes, scene = clip(random_boxes(300), (512, 512)).astype(np.float32), refiner.encode(photo)
+    boxes = boxes[sides(boxes).min(axis=1) > 20]
+    slight = iou(refiner.refine(scene, boxes, iterations=1).boxes, boxes) >= refiner.bundle.defaults.settle_iou
+    assert 0 < slight.sum() < len(boxes)
+    np.testing.assert_array_equal(refiner.refine(scene, boxes).changed, ~slight)
+
+
 def test_forced_passes_chain(refiner, photo, rough):
     scene, chained = refiner.encode(photo), rough
     assert not refiner.refine(scene, rough, iterations=0).changed.any()
