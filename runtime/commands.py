@@ -27,7 +27,7 @@ _PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WE
 @click.option("--box", "texts", metavar="X1,Y1,X2,Y2", multiple=True, required=True, help="Repeat for more boxes.")
 @click.option("--box-format", type=click.Choice(FORMATS), default="xyxy", show_default=True)
 @click.option("--units", type=click.Choice(UNITS), default="pixels", show_default=True)
-@click.option("--iterations", type=int, help="Force this many passes. By default each box stops when it settles.")
+@click.option("--iterations", type=int, help="Force this many passes. By default a slight move is discarded.")
 @click.option("--margin", type=float, default=0.0, help="Pixels of padding around each tight box.")
 @click.option("--draw", type=_PATH, metavar="OUT.png", help="Save a picture: given boxes orange, tight ones green.")
 @click.option("--model", type=_PATH, help="A bundle folder. Default: the shipped model.")

@@ -92,7 +92,8 @@ class Refiner:
             box_format: "xyxy", "xywh" or "cxcywh".
             units: "pixels", or "normalized" for shares of the image's width and height.
             channel_order: "bgr" for an array from OpenCV.
-            iterations: Force this many passes on every box. By default a box stops once a pass would barely move it.
+            iterations: Force this many passes on every box. By default the bundle sets their number, and a
+                pass that would barely move a box is discarded.
             margin: Pixels of padding around each tight box, as far as the image reaches.
 
         Raises:
