@@ -20,6 +20,7 @@ from training.fit import Hardware, fit
 from training.jitter import jitter
 from training.recipe import DataRecipe, load_recipe
 from training.resume import SafetensorsIO
+from training.task import UbbrTask
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
@@ -84,6 +85,16 @@ def test_a_run_resumes_in_the_middle_of_an_epoch(tiny_recipe, shapes_json, tmp_p
     broken, unbroken = (state(tmp_path / name) for name in ("broken", "unbroken"))
     torch.testing.assert_close(broken["state_dict"], unbroken["state_dict"], atol=0, rtol=0)
     assert logged(tmp_path / "broken", "val_loss") == logged(tmp_path / "unbroken", "val_loss")
+
+
+def test_a_crash_in_the_last_validation_does_not_lose_the_run(tiny_recipe, shapes_json, tmp_path, monkeypatch):
+    recipe, data = load_recipe(tiny_recipe, ["train.steps=40"]), [Source(shapes_json)]
+    monkeypatch.setattr(resume, "SAVE_SECONDS", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(UbbrTask, "on_validation_start", lambda self: 1 / (40 - self.global_step))
+        with pytest.raises(ZeroDivisionError):
+            fit(recipe, data, tmp_path)
+    assert load_checkpoint(fit(recipe, data, tmp_path)).history["steps"] == 40
 
 
 def test_a_folder_is_resumed_only_by_its_own_run(tiny_recipe, tiny_run, shapes_json, tmp_path):

@@ -95,7 +95,7 @@ def _trainer(recipe: Recipe, out: Path, hardware: Hardware) -> lightning.Trainer
         gradient_clip_val=recipe.train.clip_norm,
         logger=CSVLogger(out, name="logs", flush_logs_every_n_steps=50),
         log_every_n_steps=min(10, recipe.train.epoch_steps, recipe.train.steps),
-        callbacks=[SaveState(out / STATE_FILE), *([TQDMProgressBar()] if interactive else [])],
+        callbacks=[SaveState(out / STATE_FILE, recipe.train.steps), *([TQDMProgressBar()] if interactive else [])],
         plugins=[SafetensorsIO()],
         enable_progress_bar=interactive,
         enable_model_summary=False,

@@ -19,8 +19,8 @@ _KIND = "training state"
 
 
 class SaveState(Checkpoint):
-    def __init__(self, path: Path) -> None:
-        self.path, self.saved_at = path, time.monotonic()
+    def __init__(self, path: Path, last_step: int) -> None:
+        self.path, self.last_step, self.saved_at = path, last_step, time.monotonic()
 
     def on_fit_start(self, trainer: Trainer, task: LightningModule) -> None:
         # Before any weights are written, so that a run killed at any moment is still recognised as this one.
@@ -28,9 +28,10 @@ class SaveState(Checkpoint):
             self._save(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, task: LightningModule, *_: Any) -> None:
-        # Every process must join a save, so the first one's clock decides. An epoch's last batch waits for validation.
+        # Every process must join a save, so the first one's clock decides.
         due = trainer.strategy.broadcast(time.monotonic() - self.saved_at >= SAVE_SECONDS)
-        if due and not trainer.is_last_batch:
+        # A step that validation follows is saved after it. A run resumed from before it would skip it, and its weights.
+        if due and not trainer.is_last_batch and trainer.global_step < self.last_step:
             self._save(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, task: LightningModule) -> None:
