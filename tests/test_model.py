@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 
 import pytest
 import torch
@@ -90,6 +91,14 @@ def test_a_checkpoint_that_cannot_be_used(tmp_path, header, words):
     save_file({"x": torch.zeros(1)}, tmp_path / "x.safetensors", {"tightbox": json.dumps(header)})
     with pytest.raises(InputError, match=words):
         load_checkpoint(tmp_path / "x.safetensors")
+
+
+def test_a_run_named_like_the_shipped_weights_is_never_passed_over(root, tmp_path, monkeypatch):
+    shutil.copytree(root / "tests/stored/v1", tmp_path / "ubbr-fast")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=r"write \./ubbr-fast for the run"):
+        load_checkpoint("ubbr-fast")
+    assert load_checkpoint("./ubbr-fast").recipe.name == "tiny"
 
 
 def test_a_recipe_without_weights_says_to_train():

@@ -60,6 +60,11 @@ def load_weights(model: UBBR, tensors: dict[str, Tensor], origin: str) -> None:
 def _find(source: str) -> Path:
     shipped = sorted(path.stem for path in SHIPPED_WEIGHTS.glob("*.safetensors"))
     if source in shipped:
+        if (Path(source) / WEIGHTS_FILE).is_file():
+            raise InputError(
+                f"{source!r} names both the shipped weights and a run in this folder; "
+                f"write ./{source} for the run, or work from another folder for the shipped weights"
+            )
         return SHIPPED_WEIGHTS / f"{source}.safetensors"
     path = Path(source) / WEIGHTS_FILE if Path(source).is_dir() else Path(source)
     if path.suffix in (".yaml", ".yml") or (source in recipe_names() and not path.is_file()):
