@@ -21,7 +21,7 @@ class Differences(NamedTuple):
     same_start: list[float]
     """Both refiners begin the pass from the reference's boxes. This is the backend's own error."""
     chained: list[float]
-    """Each follows its own boxes. For a box poised between two objects, the model magnifies rounding at every pass."""
+    """Each follows its own boxes. Where the model is sensitive to its input, every pass magnifies the rounding."""
 
 
 def largest_differences(reference: Refiner, other: Refiner, cases: Iterable[Case], passes: int) -> Differences:

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ class Corpus:
     train: list[Sample]
     val: list[Sample]
 
+    @cached_property
     def fingerprint(self) -> str:
         """Changes when a name or a box does, and not when the dataset moves to another folder."""
         digest = hashlib.sha256(f"{len(self.train)}".encode())

@@ -125,7 +125,7 @@ def _check_same_run(state: dict[str, Any], recipe: Recipe, corpus: Corpus, out: 
         for key, value in saved[section].items()
         if wanted[section][key] != value and key not in ("steps", "minutes")
     ]
-    if state["data"] != corpus.fingerprint():
+    if state["data"] != corpus.fingerprint:
         changes.append("other data")
     if changes:
         raise InputError(f"{str(out)!r} holds a run with {changes[0]}; repeat that to resume, or choose another --out")

@@ -119,7 +119,7 @@ class UbbrTask(lightning.LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["progress"] = asdict(self.progress)
         checkpoint["recipe"] = recipe_to_dict(self.recipe)
-        checkpoint["data"] = self.corpus.fingerprint()
+        checkpoint["data"] = self.corpus.fingerprint
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.progress = Progress(**checkpoint["progress"])
