@@ -1,7 +1,7 @@
 # Each target makes the virtual environment that it needs. PYTHON must be 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py out/demo.png
@@ -14,6 +14,10 @@ lint: .venv/.installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
+# No environment is made for this one: it checks what $(PYTHON) already has, and needs no network.
+gpu-check:
+	PYTHONPATH="$(CURDIR):$$PYTHONPATH" $(PYTHON) benchmarks/gpu_check.py out/gpu-check.json
+
 .venv-demo/.installed: setup.cfg
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/python -m pip install --quiet --editable ".[cpu,demo]"
@@ -21,5 +25,5 @@ lint: .venv/.installed
 
 .venv/.installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --constraint constraints.txt --editable ".[cpu,train,bench,dev]"
+	.venv/bin/python -m pip install --constraint constraints.txt --editable ".[cpu,train,bench,tensorrt-rtx,dev]"
 	touch $@

@@ -16,7 +16,7 @@ import click
 import numpy as np
 from reporting import machine, print_table, save_json
 from tqdm import tqdm
-from workload import as_jpeg, random_boxes, resident_megabytes, sample_photos
+from workload import as_jpeg, backends_present, random_boxes, resident_megabytes, sample_photos
 
 from runtime import Refiner
 from runtime.backends import BACKENDS
@@ -26,10 +26,9 @@ from runtime.extras import require_extra
 from runtime.geometry import Boxes, Size
 from runtime.images import read_image
 
-PEER = "pytorch"
-PASSES = ("pass 1", "pass 2", "pass 3")
-STAGES = ("decode", "encode", *PASSES, "refine")
-WARM_UP, TURN = 2, 5
+PEER, COMPILED = "pytorch", "torch.compile"
+STAGES = ("decode", "encode", "1 pass", "2 passes", "refine")
+WARM_UP, TURN = 3, 5
 Row = dict[str, Any]
 
 
@@ -37,6 +36,7 @@ class Subject(NamedTuple):
     """What one process times."""
 
     backend: str
+    """One of ours with its precision, as in "tensorrt fp16"; or a peer, with its device if that is a GPU."""
     model: Path | None
     checkpoint: str
     threads: int
@@ -44,27 +44,31 @@ class Subject(NamedTuple):
 
 @cache
 def open_refiner(subject: Subject) -> Refiner:
-    if subject.backend != PEER:
-        return Refiner(subject.model, subject.backend, subject.threads)
+    name, _, variant = subject.backend.partition(" ")
+    if name in BACKENDS:
+        return Refiner(subject.model, name, subject.threads, precision=variant or None)
     with require_extra("train"):
         import torch
 
         from export.torch_backend import torch_refiner
     torch.set_num_threads(subject.threads)
-    return torch_refiner(subject.model, subject.checkpoint)
+    return torch_refiner(subject.model, subject.checkpoint, variant or "cpu", compiled=name == COMPILED)
 
 
 def time_turn(subject: Subject, jpeg: bytes, boxes: Boxes, repeats: int) -> list[list[float]]:
-    """Milliseconds for each repeat and stage. "refine" is one default call on the decoded photo, encode included."""
+    """Milliseconds for each repeat and stage. "refine" is one default call on the decoded photo.
+
+    No stage ends before its device has: every backend waits for its own work.
+    """
     refiner, times = open_refiner(subject), []
     for _ in range(WARM_UP + repeats):
         marks = [time.perf_counter()]
         image = read_image(jpeg)
         marks.append(time.perf_counter())
-        scene, moved = refiner.encode(image), boxes
+        scene = refiner.encode(image)
         marks.append(time.perf_counter())
-        for _ in PASSES:
-            moved = refiner.refine(scene, moved, iterations=1).boxes
+        for passes in (1, 2):
+            refiner.refine(scene, boxes, iterations=passes)
             marks.append(time.perf_counter())
         refiner.refine(image, boxes)
         marks.append(time.perf_counter())
@@ -97,22 +101,25 @@ def measure(subjects: list[Subject], size: Size, jpeg: bytes, counts: list[int],
 
 
 def add_ratios(rows: list[Row]) -> None:
-    peer = {(row["size"], row["boxes"]): row["ms"]["refine"]["median"] for row in rows if row["backend"] == PEER}
+    """The peer is eager PyTorch on the same kind of device. It is None on a GPU that PyTorch cannot use."""
+    medians = {(row["backend"], row["size"], row["boxes"]): row["ms"]["refine"]["median"] for row in rows}
     for row in rows:
         median = {stage: each["median"] for stage, each in row["ms"].items()}
-        row["speed_over_pytorch"] = peer[row["size"], row["boxes"]] / median["refine"]
-        row["further_pass_share"] = median["pass 2"] / (median["encode"] + median["pass 1"])
+        on_gpu = "cuda" in row["backend"] or "tensorrt" in row["backend"]
+        peer = medians.get((f"{PEER} cuda" if on_gpu else PEER, row["size"], row["boxes"]))
+        row["speed_over_pytorch"] = peer and peer / median["refine"]
+        row["further_pass_share"] = (median["2 passes"] - median["1 pass"]) / (median["encode"] + median["1 pass"])
 
 
 def show(rows: list[Row]) -> None:
     print_table(
-        "Milliseconds: median (p95). A further pass is pass 2, as a share of encode and pass 1.",
+        "Milliseconds: median (p95). A further pass is the second, as a share of encoding and the first.",
         ["size", "boxes", "backend", *STAGES, "speed", "further pass", "peak MB"],
         (
             [
                 *(row[key] for key in ("size", "boxes", "backend")),
                 *("{median:.1f} ({p95:.1f})".format(**row["ms"][stage]) for stage in STAGES),
-                f"{row['speed_over_pytorch']:.1f}x",
+                f"{row['speed_over_pytorch']:.1f}x" if row["speed_over_pytorch"] else "",
                 f"{row['further_pass_share']:.2f}",
                 "" if row["peak_mb"] is None else f"{row['peak_mb']:.0f}",
             ]
@@ -160,8 +167,9 @@ def parse_size(text: str) -> Size:
 @click.option(
     "--size", "sizes", type=parse_size, metavar="WxH", multiple=True, default=["640x480", "1920x1080", "4000x3000"]
 )
-@click.option("--boxes", "counts", type=click.IntRange(1), multiple=True, default=[1, 10, 100, 1000])
+@click.option("--boxes", "counts", type=click.IntRange(1), multiple=True, default=[1, 10, 100])
 @click.option("--repeats", type=click.IntRange(1), default=20, show_default=True)
+@click.option("--compile", "compiled", is_flag=True, help="Time torch.compile too. It takes minutes to start.")
 @click.option("--threads", type=click.IntRange(1), default=usable_cpus)
 @click.option("--out", type=click.Path(path_type=Path), default="out", help="Folder for latency.json and latency.png.")
 def main(
@@ -171,6 +179,7 @@ def main(
     sizes: tuple[Size, ...],
     counts: tuple[int, ...],
     repeats: int,
+    compiled: bool,
     threads: int,
     out: Path,
 ) -> None:
@@ -178,7 +187,11 @@ def main(
         import matplotlib  # noqa: F401  (Found missing now, and not after minutes of timing.)
     photo = sample_photos()[0] if image is None else read_image(image)
     rows: list[Row] = []
-    subjects = [Subject(backend, model, checkpoint, threads) for backend in (*BACKENDS, PEER)]
+    with require_extra("train"):
+        import torch
+    devices = ["", " cuda"] if torch.cuda.is_available() else [""]
+    peers = [peer + device for peer in ([PEER, COMPILED] if compiled else [PEER]) for device in devices]
+    subjects = [Subject(name, model, checkpoint, threads) for name in (*backends_present(model), *peers)]
     for size in tqdm(sizes, disable=None):
         rows += measure(subjects, size, as_jpeg(photo, size), sorted(counts), repeats)
     add_ratios(rows)

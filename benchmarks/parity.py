@@ -1,4 +1,8 @@
-"""The largest difference between each backend's boxes and PyTorch's, in pixels. Fails if a pass adds over 0.01."""
+"""How far each backend's boxes lie from PyTorch's.
+
+It fails if an fp32 pass adds over 0.01 px to any box, an fp16 pass over 0.5 px to 1% of them, or 1% of the gate's
+decisions differ.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +13,14 @@ from pathlib import Path
 import click
 import numpy as np
 from reporting import print_table, save_json
-from workload import random_boxes, sample_photos
+from workload import backends_present, random_boxes, sample_photos
 
 from runtime import Refiner, TightboxError
-from runtime.backends import BACKENDS
 from runtime.cli import run
 from runtime.extras import require_extra
 from runtime.images import read_image
+
+FP16_PX, GATE = 0.5, 0.01
 
 
 @click.command(help=__doc__)
@@ -27,7 +32,7 @@ from runtime.images import read_image
 @click.option("--out", type=click.Path(path_type=Path), default="out", help="Folder for parity.json.")
 def main(images: Sequence[Path], model: Path | None, checkpoint: str, count: int, passes: int, out: Path) -> None:
     with require_extra("train"):
-        from export.parity import TOLERANCE_PX, Case, largest_differences
+        from export.parity import TOLERANCE_PX, Case, compare_defaults, largest_differences
         from export.torch_backend import torch_refiner
 
     def cases() -> Iterator[Case]:
@@ -36,20 +41,25 @@ def main(images: Sequence[Path], model: Path | None, checkpoint: str, count: int
             yield photo, random_boxes(count, photo.size, rng)
 
     reference = torch_refiner(model, checkpoint)
-    found = {name: largest_differences(reference, Refiner(model, name), cases(), passes) for name in BACKENDS}
-    print_table(
-        "Largest difference from PyTorch, px",
-        ["backend", "boxes", *(f"pass {index + 1}" for index in range(passes))],
-        (
-            [name, kind.replace("_", " "), *(f"{each:.5f}" for each in by_pass)]
-            for name, differences in found.items()
-            for kind, by_pass in differences._asdict().items()
-        ),
-    )
-    results = {name: differences._asdict() for name, differences in found.items()}
-    save_json(out / "parity.json", {"boxes_a_photo": count, "largest_px_by_pass": results})
-    if any(max(differences.same_start) > TOLERANCE_PX for differences in found.values()):
-        raise TightboxError(f"a backend differs from PyTorch by over {TOLERANCE_PX} px")
+    found, rows, failed = {}, [], []
+    for label in backends_present(model):
+        name, _, precision = label.partition(" ")
+        other = Refiner(model, name, precision=precision or None)
+        forced, default = (
+            largest_differences(reference, other, cases(), passes),
+            compare_defaults(reference, other, cases()),
+        )
+        found[label] = {**forced._asdict(), **default}
+        by_pass = (", ".join(f"{each:.4f}" for each in errors) for errors in forced)
+        rows.append([label, *by_pass, f"{default['px_99']:.4f}", f"{default['gate']:.2%}"])
+        close = default["px_99"] <= FP16_PX if precision == "fp16" else max(forced.same_start) <= TOLERANCE_PX
+        if not close or default["gate"] >= GATE:
+            failed.append(label)
+    header = ["backend", "largest by pass, same start", "chained", "99th percentile, pass 1", "gate differs"]
+    print_table("Difference from PyTorch on the CPU, px", header, rows)
+    save_json(out / "parity.json", {"boxes_a_photo": count, "backends": found})
+    if failed:
+        raise TightboxError(f"{' and '.join(failed)} cannot be trusted: the table passes a limit that --help gives")
 
 
 if __name__ == "__main__":

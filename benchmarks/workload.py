@@ -4,15 +4,31 @@ from __future__ import annotations
 
 import io
 import re
+import sys
+from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from runtime import BackendError, Refiner
+from runtime.backends import BACKENDS
 from runtime.extras import require_extra
 from runtime.geometry import Boxes, Size
 from runtime.images import read_image
+
+
+def backends_present(model: Path | None) -> Iterator[str]:
+    """Each backend that runs here, followed by its precision where it has a choice."""
+    for name in BACKENDS:
+        for precision in ("fp16", "fp32") if name == "tensorrt" else (None,):
+            try:
+                Refiner(model, name, precision=precision)
+            except BackendError as error:
+                print(f"Leaving out {name}: {error}", file=sys.stderr)
+                break
+            yield f"{name} {precision}" if precision else name
 
 
 def sample_photos() -> list[Image.Image]:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import tempfile
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from runtime import InputError, Refiner, TightboxError
 from runtime.backends.onnx_runtime import import_onnxruntime
-from runtime.bundle import MANIFEST, Defaults, write_bundle
+from runtime.bundle import GRAPHS, MANIFEST, Defaults, write_bundle
+from runtime.kinds import MOVING
 from training.checkpoint import Checkpoint
-from training.recipe import recipe_to_dict
+from training.closeup import CONTEXT, CloseUp
+from training.recipe import Recipe, recipe_to_dict
 
 from .graphs import export_graphs
 from .parity import TOLERANCE_PX, drawn_cases, largest_differences
 from .torch_backend import TorchBackend
 
-_BUNDLE_FILES = {MANIFEST, "encoder.onnx", "head.onnx"}
+_BUNDLE_FILES = {MANIFEST, *(f"{name}.onnx" for name in GRAPHS)}
 
 
 def export_bundle(checkpoint: Checkpoint, out: Path, overwrite: bool = False) -> float:
@@ -33,13 +35,17 @@ def export_bundle(checkpoint: Checkpoint, out: Path, overwrite: bool = False) ->
         "recipe": recipe_to_dict(recipe),
         "history": checkpoint.history,
     }
+    defaults = Defaults(recipe.refine.iterations, recipe.refine.settle_iou, recipe.refine.min_side)
+    closeup = None if model.closeup is None else _describe(model.closeup, recipe)
     graphs = export_graphs(model)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{out.name}.partial-", dir=out.parent) as scratch:
         draft = Path(scratch, "new")
-        write_bundle(draft, graphs, model.resizing, Defaults(**asdict(recipe.refine)), provenance)
+        write_bundle(draft, graphs, model.resizing, defaults, closeup, provenance)
         reference = Refiner(draft, TorchBackend(model))
-        difference = max(largest_differences(reference, Refiner(draft), drawn_cases(), passes=3).same_start)
+        difference = max(
+            largest_differences(reference, Refiner(draft, "onnxruntime"), drawn_cases(), passes=3).same_start
+        )
         if not difference <= TOLERANCE_PX:
             raise TightboxError(
                 f"the exported graphs differ from PyTorch by {difference:.3g} px, over the limit of {TOLERANCE_PX}, "
@@ -48,6 +54,32 @@ def export_bundle(checkpoint: Checkpoint, out: Path, overwrite: bool = False) ->
         _check_destination(out, overwrite)
         _swap_in(draft, out, Path(scratch, "old"))
     return difference
+
+
+def _describe(closeup: CloseUp, recipe: Recipe) -> dict[str, Any]:
+    """The manifest's part on the close-up stage. A kind of error that it never trained on has no share in a prior."""
+    counts = dict(zip(MOVING, closeup.counts.round().long().tolist(), strict=True))
+    known = {kind for kind in MOVING if any(counts[kind])}
+    priors = {
+        name: {kind: share for kind, share in shares.items() if kind in known | {"exact"}}
+        for name, shares in {"default": recipe.boxes.kinds, **recipe.refine.priors}.items()
+        if known & set(shares)
+    }
+    if "default" not in priors:
+        raise InputError(
+            "the close-up stage has not yet trained on any kind of box in the default prior; train it more"
+        )
+    return {
+        "size": closeup.size,
+        "context": CONTEXT,
+        "min_far": recipe.refine.min_far,
+        "second_opinion": recipe.refine.second_opinion,
+        "caution": recipe.refine.caution,
+        "min_gain": recipe.refine.min_gain,
+        "priors": priors,
+        "bins": closeup.bins.tolist(),
+        "counts": counts,
+    }
 
 
 def _check_destination(out: Path, overwrite: bool) -> None:

@@ -1,4 +1,4 @@
-"""A UBBR model as two ONNX graphs, dynamic in image size and box count."""
+"""A model as ONNX graphs, dynamic in image size and box count."""
 
 from __future__ import annotations
 
@@ -14,43 +14,54 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
+from runtime.bundle import GRAPHS
 from runtime.errors import TightboxError, one_line
 from training.ubbr import UBBR
 
 from .roi_align_node import DOMAIN, OPSET, RoiAlignNode, roi_align_function
 
+_Inputs = dict[str, tuple[Tensor, dict[int, Any]]]
+"""An example of each input, and its dynamic axes."""
+
 
 def export_graphs(model: UBBR) -> dict[str, bytes]:
-    """The serialised encoder and head of a model in eval mode."""
+    """The serialised encoder, head and close-up stage of a model in eval mode."""
     width, height = model.resizing.size_for((640, 480))
     pixels = torch.zeros(1, height, width, 3, dtype=torch.uint8)
     with torch.no_grad():
         features = model.encoder(pixels).contiguous()
     boxes = torch.tensor([[1.0, 2.0, 20.0, 30.0]]).repeat(5, 1)
 
-    head = copy.deepcopy(model.head)
-    pool: Any = head.pool
-    head.pool = RoiAlignNode(pool.output_size, pool.spatial_scale, pool.sampling_ratio)
     # Saying that the sides are multiples of the stride spares the exporter from proving that the levels line up.
     multiple = model.resizing.multiple
     sides = {1: multiple * Dim("height_cells"), 2: multiple * Dim("width_cells")}
     cells, count = {2: Dim("rows"), 3: Dim("columns")}, {0: Dim("count")}
-    graphs = {
-        "encoder": _export(model.encoder, {"pixels": (pixels, sides)}, "features"),
-        "head": _export(head.eval(), {"features": (features, cells), "boxes": (boxes, count)}, "refined"),
+    graphs: dict[str, tuple[nn.Module, _Inputs]] = {
+        "encoder": (model.encoder, {"pixels": (pixels, sides)}),
+        "head": (_with_node(model.head), {"features": (features, cells), "boxes": (boxes, count)}),
     }
-    return {name: graph.SerializeToString() for name, graph in graphs.items()}
+    if model.closeup is not None:
+        tiles = torch.zeros(len(boxes), 50, 60, 3, dtype=torch.uint8), {**count, 1: Dim("height"), 2: Dim("width")}
+        inputs = {"tiles": tiles, **{name: (boxes.clone(), count) for name in ("boxes", "given", "bounds")}}
+        graphs["closeup"] = (_with_node(model.closeup), inputs)
+    return {name: _export(*graph, GRAPHS[name]).SerializeToString() for name, graph in graphs.items()}
 
 
-def _export(module: nn.Module, inputs: dict[str, tuple[Tensor, dict[int, Any]]], output: str) -> onnx.ModelProto:
-    """`inputs` holds an example of each input, and its dynamic axes."""
+def _with_node(module: Any) -> nn.Module:
+    """A copy whose RoI-Align exports as our node."""
+    module = copy.deepcopy(module)
+    module.pool = RoiAlignNode(module.pool.output_size, module.pool.spatial_scale, module.pool.sampling_ratio)
+    return module.eval()
+
+
+def _export(module: nn.Module, inputs: _Inputs, outputs: list[str]) -> onnx.ModelProto:
     try:
         with _quiet_exporter():
             program = torch.onnx.export(
                 module,
                 tuple(example for example, _ in inputs.values()),
                 input_names=list(inputs),
-                output_names=[output],
+                output_names=outputs,
                 dynamic_shapes=[axes for _, axes in inputs.values()],
                 opset_version=OPSET,
                 dynamo=True,

@@ -52,3 +52,14 @@ def drawn_case(size: Size, count: int, rng: np.random.Generator) -> Case:
     for box in boxes.tolist():
         ImageDraw.Draw(image).ellipse(box, fill=tuple(rng.integers(0, 256, 3).tolist()))
     return image, boxes + rng.uniform(-0.4, 0.4, boxes.shape) * np.tile(halves, 2)
+
+
+def compare_defaults(reference: Refiner, other: Refiner, cases: Iterable[Case]) -> dict[str, float]:
+    """The share of the gate's decisions that differ; and for one forced pass, the 99th percentile of a box's error."""
+    differing, errors = [], []
+    for image, boxes in cases:
+        scenes = [(refiner, refiner.encode(image)) for refiner in (reference, other)]
+        differing.append(np.not_equal(*(refiner.refine(scene, boxes).changed for refiner, scene in scenes)))
+        moved = [refiner.refine(scene, boxes, iterations=1).boxes for refiner, scene in scenes]
+        errors.append(np.abs(moved[0] - moved[1]).max(axis=1))
+    return {"gate": float(np.concatenate(differing).mean()), "px_99": float(np.percentile(np.concatenate(errors), 99))}

@@ -11,33 +11,49 @@ from numpy.typing import NDArray
 
 from runtime import InputError, Refiner
 from runtime.backends import Backend, DeviceTensor
+from runtime.bundle import GRAPHS
 from training.checkpoint import load_checkpoint
 from training.ubbr import UBBR
 
 
 class TorchBackend(Backend):
-    """Runs a model in eval mode, on the CPU, with the threads that `torch.set_num_threads` has set."""
+    """Runs a model in eval mode, with the CPU threads that `torch.set_num_threads` has set."""
 
     name = "pytorch"
 
-    def __init__(self, model: UBBR) -> None:
-        self._graphs = {"encoder": (model.encoder, "features"), "head": (model.head, "refined")}
+    def __init__(self, model: UBBR, device: str = "cpu", compiled: bool = False) -> None:
+        self._device = torch.device(device)
+        self._graphs: dict[str, Any] = dict(model.to(self._device).named_children())
+        if compiled:
+            self._graphs = {name: torch.compile(each, dynamic=True) for name, each in self._graphs.items()}
+        if self._device.type == "cuda":
+            self.chunk = 64
 
     def run(self, graph: str, **inputs: NDArray[Any] | DeviceTensor) -> dict[str, DeviceTensor]:
-        module, output = self._graphs[graph]
-        tensors = {name: torch.tensor(each) if isinstance(each, np.ndarray) else each for name, each in inputs.items()}
+        tensors = {
+            name: torch.tensor(each, device=self._device) if isinstance(each, np.ndarray) else each
+            for name, each in inputs.items()
+        }
         with torch.inference_mode():
-            return {output: module(**tensors)}
+            outputs = self._graphs[graph](**tensors)
+        if self._device.type == "cuda":
+            torch.cuda.synchronize(self._device)
+        return dict(zip(GRAPHS[graph], outputs if isinstance(outputs, tuple) else [outputs], strict=True))
 
     def download(self, tensor: DeviceTensor) -> NDArray[Any]:
-        array: NDArray[Any] = tensor.numpy()
+        array: NDArray[Any] = tensor.cpu().numpy()
         return array
 
 
-def torch_refiner(bundle: str | os.PathLike[str] | None, checkpoint: str | os.PathLike[str]) -> Refiner:
+def torch_refiner(
+    bundle: str | os.PathLike[str] | None,
+    checkpoint: str | os.PathLike[str],
+    device: str = "cpu",
+    compiled: bool = False,
+) -> Refiner:
     """A `Refiner` for a bundle that runs, in its place, the checkpoint that it was exported from."""
     loaded = load_checkpoint(checkpoint)
-    refiner = Refiner(bundle, TorchBackend(loaded.model))
+    refiner = Refiner(bundle, TorchBackend(loaded.model, device, compiled))
     if refiner.bundle.provenance.get("history") != loaded.history:
         raise InputError(
             f"this bundle was not exported from {os.fspath(checkpoint)!r}; name the checkpoint that it was"

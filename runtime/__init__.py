@@ -1,6 +1,19 @@
 """Turn rough boxes into tight ones. This package needs NumPy, Pillow and one backend, and never PyTorch."""
 
 from .errors import BackendError, BundleError, InputError, TightboxError
-from .refiner import Refinement, Refiner, Scene
+from .gpu.engines import build_engines
+from .priors import Prior
+from .refiner import Refinement, Refiner
+from .scene import Scene
 
-__all__ = ["BackendError", "BundleError", "InputError", "Refinement", "Refiner", "Scene", "TightboxError"]
+__all__ = [
+    "BackendError",
+    "BundleError",
+    "InputError",
+    "Prior",
+    "Refinement",
+    "Refiner",
+    "Scene",
+    "TightboxError",
+    "build_engines",
+]

@@ -10,13 +10,19 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .errors import BundleError, one_line
+from .geometry import Floats
+from .kinds import MOVING
+from .priors import Prior
 from .resizing import Resizing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 SHIPPED_BUNDLE = Path(__file__).parent / "bundles" / "ubbr-fast"
-_GRAPHS = ("encoder", "head")
+GRAPHS = {"encoder": ["features"], "head": ["refined"], "closeup": ["kinds", "sides"]}
+"""The outputs of each graph that a bundle may have."""
 _CURE = "copy the bundle again, or rebuild it with 'tightbox export'"
 
 
@@ -29,7 +35,32 @@ class Defaults:
     settle_iou: float
     """A pass whose result overlaps its input this much or more is discarded, and that box is done."""
     min_side: float
-    """A box with a shorter side, in the encoder's pixels, is not moved."""
+    """A box with a shorter side, in the encoder's pixels, is not moved by the first stage."""
+
+
+@dataclass(frozen=True, eq=False)
+class CloseUp:
+    """How to feed the close-up graph, and what to make of its answers."""
+
+    size: int
+    """The side of its crop."""
+    context: float
+    """How many box sides the crop spans."""
+    bins: Floats
+    """The offset that each bin stands for: inward from a side, in box sides, rising."""
+    trained: Floats
+    """(moving kinds, bins): how often a true side lay in each bin in training."""
+    known: np.ndarray
+    """(kinds,): which it trained on at all. Its answers for the others are noise."""
+    priors: dict[str, Prior]
+    min_far: float
+    """A box gets the long move if its chance of being far off is this high."""
+    second_opinion: float
+    """How far the log-odds of being far off rise for each unit of IoU that the long move takes a box from its start."""
+    caution: float
+    """In deciding whether to move, harm to an exact box counts this many times."""
+    min_gain: float
+    """A box moves if its expected IoU, so counted, rises by more than this."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +71,7 @@ class Bundle:
     provenance: dict[str, Any]
     graphs: dict[str, tuple[str, str]]
     """Each graph's file name and SHA-256."""
+    closeup: CloseUp | None
 
     def read_graph(self, name: str) -> bytes:
         """A graph's bytes, checked. Backends load these and not the path, so what was checked is what runs."""
@@ -73,13 +105,18 @@ def read_bundle(source: str | os.PathLike[str] | None = None) -> Bundle:
         return _parse(folder, manifest)
     except BundleError:
         raise
-    except (OSError, KeyError, TypeError, ValueError, RecursionError) as error:
+    except (OSError, AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else one_line(error)
         raise BundleError(f"bundle {name} has a damaged {MANIFEST} ({cause}); {_CURE}") from error
 
 
 def write_bundle(
-    folder: Path, graphs: Mapping[str, bytes], resizing: Resizing, defaults: Defaults, provenance: dict[str, Any]
+    folder: Path,
+    graphs: Mapping[str, bytes],
+    resizing: Resizing,
+    defaults: Defaults,
+    closeup: dict[str, Any] | None,
+    provenance: dict[str, Any],
 ) -> None:
     folder.mkdir(exist_ok=True)
     entries = {}
@@ -93,6 +130,7 @@ def write_bundle(
         "preprocessing": asdict(resizing),
         "labels": [],
         "defaults": asdict(defaults),
+        "closeup": closeup,
         "provenance": provenance,
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
@@ -100,7 +138,9 @@ def write_bundle(
 
 def _parse(folder: Path, manifest: dict[str, Any]) -> Bundle:
     sizes, defaults = manifest["preprocessing"], manifest["defaults"]
-    graphs = {name: (manifest["graphs"][name]["file"], manifest["graphs"][name]["sha256"]) for name in _GRAPHS}
+    closeup = None if manifest.get("closeup") is None else _parse_closeup(manifest["closeup"])
+    names = [name for name in GRAPHS if closeup or name != "closeup"]
+    graphs = {name: (manifest["graphs"][name]["file"], manifest["graphs"][name]["sha256"]) for name in names}
     for file, _ in graphs.values():
         if Path(file).name != file or not file.isprintable():
             raise ValueError(f"the graph {file!r} is not a file in the bundle's own folder")
@@ -114,6 +154,27 @@ def _parse(folder: Path, manifest: dict[str, Any]) -> Bundle:
         ),
         dict(manifest["provenance"]),
         graphs,
+        closeup,
+    )
+
+
+def _parse_closeup(section: dict[str, Any]) -> CloseUp:
+    bins, counts = np.array(section["bins"], float), np.array([section["counts"][kind] for kind in MOVING], float)
+    if counts.shape != (len(MOVING), *bins.shape) or not ((np.diff(bins) > 0).all() and (counts >= 0).all()):
+        raise ValueError("the close-up's bins must rise, and each kind must have a count for each")
+    known = np.append(True, counts.any(axis=1))
+    counts += 1e-3
+    return CloseUp(
+        _number(section, "size", int, 1, 1024),
+        _number(section, "context", int | float, 1, 8),
+        bins,
+        counts / counts.sum(axis=1, keepdims=True),
+        known,
+        {name: Prior.of(section["priors"][name]) for name in ("default", *section["priors"])},
+        _number(section, "min_far", int | float, 0, 1),
+        _number(section, "second_opinion", int | float, 0, 100),
+        _number(section, "caution", int | float, 1, 100),
+        _number(section, "min_gain", int | float, 0, 1),
     )
 
 

@@ -1,20 +1,25 @@
-"""`tightbox refine`."""
+"""`tightbox refine` and `tightbox calibrate`."""
 
 from __future__ import annotations
 
 import io
 import json
+import random
 import re
 from pathlib import Path
 
 import click
+import numpy as np
 from PIL import Image
+from tqdm import tqdm
 
 from .box_formats import FORMATS, UNITS, BoxForm
+from .datasets import read_dataset
 from .drawing import draw_boxes
 from .errors import InputError, one_line
 from .geometry import clip, sides
 from .images import read_image
+from .priors import Prior
 from .refiner import Refiner
 from .writing import write_atomically
 
@@ -27,11 +32,13 @@ _PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WE
 @click.option("--box", "texts", metavar="X1,Y1,X2,Y2", multiple=True, required=True, help="Repeat for more boxes.")
 @click.option("--box-format", type=click.Choice(FORMATS), default="xyxy", show_default=True)
 @click.option("--units", type=click.Choice(UNITS), default="pixels", show_default=True)
-@click.option("--iterations", type=int, help="Force this many passes. By default a slight move is discarded.")
+@click.option("--iterations", type=int, help="Force this many passes. By default a box moves only to gain.")
 @click.option("--margin", type=float, default=0.0, help="Pixels of padding around each tight box.")
+@click.option("--prior", metavar="NAME|FILE", help="rough, loose, close, or a file from 'tightbox calibrate'.")
 @click.option("--draw", type=_PATH, metavar="OUT.png", help="Save a picture: given boxes orange, tight ones green.")
 @click.option("--model", type=_PATH, help="A bundle folder. Default: the shipped model.")
 @click.option("--backend", default="auto", show_default=True)
+@click.option("--precision", type=click.Choice(["fp16", "fp32"]), help="Default: fp16 on TensorRT, else fp32.")
 @click.option("--threads", type=int, help="Default: the CPUs that this process may use.")
 def refine(
     image: Path,
@@ -40,9 +47,11 @@ def refine(
     units: str,
     iterations: int | None,
     margin: float,
+    prior: str | None,
     draw: Path | None,
     model: Path | None,
     backend: str,
+    precision: str | None,
     threads: int | None,
 ) -> None:
     """Tighten boxes on one image, and print them as JSON."""
@@ -51,9 +60,9 @@ def refine(
     if draw is not None:
         _check_picture_path(draw, image)
     picture = read_image(image)
-    result = Refiner(model, backend, threads).refine(
-        picture, boxes, box_format, units, iterations=iterations, margin=margin
-    )
+    refiner = Refiner(model, backend, threads, precision=precision)
+    habits = _named_or_loaded(prior, refiner)
+    result = refiner.refine(picture, boxes, box_format, units, iterations=iterations, margin=margin, prior=habits)
     given = form.to_pixels(boxes, picture.size)
     for row in (sides(clip(given, picture.size)).min(axis=1) <= 1).nonzero()[0]:
         note = f"Note: box {row} covers a pixel or less of this {picture.width} x {picture.height} image."
@@ -62,7 +71,40 @@ def refine(
         _save(draw_boxes(picture, given, form.to_pixels(result.boxes, picture.size)), draw)
     # str() gives a float32's shortest digits, so a box that did not move prints as it was typed.
     rows = [[float(str(value)) for value in row] for row in result.boxes]
-    click.echo(json.dumps({"boxes": rows, "changed": result.changed.tolist()}))
+    qualities = {
+        name: [None if np.isnan(value) else round(float(value), 4) for value in getattr(result, name)]
+        for name in ("quality", "input_quality")
+    }
+    click.echo(json.dumps({"boxes": rows, "changed": result.changed.tolist(), **qualities}))
+
+
+@click.command()
+@click.argument("annotations", type=_PATH)
+@click.option("--images", type=_PATH, help="The image folder, if it is not in a usual place.")
+@click.option("--out", type=_PATH, metavar="PRIOR.json", help="Save the prior, for 'tightbox refine --prior'.")
+@click.option("--overwrite", is_flag=True, help="Replace a file that is already there.")
+@click.option("--model", type=_PATH, help="A bundle folder. Default: the shipped model.")
+@click.option("--backend", default="auto", show_default=True)
+def calibrate(
+    annotations: Path, images: Path | None, out: Path | None, overwrite: bool, model: Path | None, backend: str
+) -> None:
+    """Say how the boxes of a COCO or VOC set tend to be off. It needs no true boxes."""
+    samples = read_dataset(annotations, images)
+    if out is not None and out.exists() and (not overwrite or out.samefile(annotations)):
+        raise InputError(f"--out {str(out)!r} exists; choose another name, or --overwrite if it is an earlier prior")
+    random.Random(0).shuffle(samples)  # Only the first boxes of a large set are read.
+    pairs = ((each.read_image(), each.boxes[~each.difficult]) for each in tqdm(samples, leave=False, disable=None))
+    prior = Refiner(model, backend).calibrate(pairs)
+    if out is not None:
+        prior.save(out)
+    click.echo(prior)
+
+
+def _named_or_loaded(prior: str | None, refiner: Refiner) -> str | Prior | None:
+    names = refiner.bundle.closeup.priors if refiner.bundle.closeup else {}
+    if prior is None or prior in names or (prior.isalpha() and not Path(prior).exists()):
+        return prior
+    return Prior.load(prior)
 
 
 def _parse_box(text: str) -> list[float]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Boxes = NDArray[np.floating[Any]]
+Floats = NDArray[np.floating[Any]]
 Size = tuple[int, int]
 """Width, then height."""
 

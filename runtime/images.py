@@ -27,6 +27,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_DL_CUDA, _DL_CUDA_MANAGED = 2, 13
 _TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels; reduce it or cut it into tiles"
 
 
@@ -35,8 +36,7 @@ def read_image(image: ImageLike, channel_order: str = "rgb") -> Image.Image:
 
     `channel_order` describes arrays. Files and Pillow images state their own.
     """
-    if channel_order not in ("rgb", "bgr"):
-        raise InputError(f"channel_order must be 'rgb' or 'bgr', not {channel_order!r}")
+    _check_order(channel_order)
     if isinstance(image, np.ndarray):
         return _from_array(image, channel_order)
     if isinstance(image, Image.Image):
@@ -51,9 +51,17 @@ def read_image(image: ImageLike, channel_order: str = "rgb") -> Image.Image:
             raise InputError(f"cannot open {name}: {one_line(error)}; check the path") from error
         with file:
             return _decode(file, name)
+    if on_gpu(image):
+        raise InputError('only backend="tensorrt" reads an image on the GPU; choose it, or copy the image to NumPy')
     raise InputError(
         f"an image must be a path, encoded bytes, a PIL image or a NumPy array, not {type(image).__name__}"
     )
+
+
+def on_gpu(image: Any) -> bool:
+    if hasattr(image, "__dlpack_device__"):
+        return image.__dlpack_device__()[0] in (_DL_CUDA, _DL_CUDA_MANAGED)
+    return hasattr(image, "__cuda_array_interface__")
 
 
 def _decode(source: IO[bytes] | Image.Image, name: str) -> Image.Image:
@@ -112,7 +120,14 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _from_array(pixels: NDArray[Any], channel_order: str) -> Image.Image:
+def _check_order(channel_order: str) -> None:
+    if channel_order not in ("rgb", "bgr"):
+        raise InputError(f"channel_order must be 'rgb' or 'bgr', not {channel_order!r}")
+
+
+def check_array(pixels: NDArray[Any], channel_order: str) -> NDArray[Any]:
+    """All the checks that need not read its values. The result is an (H, W, channels) view."""
+    _check_order(channel_order)
     shape = pixels.shape
     if pixels.ndim == 2:
         pixels = pixels[..., None]
@@ -120,21 +135,26 @@ def _from_array(pixels: NDArray[Any], channel_order: str) -> Image.Image:
         hint = "; for channels first, pass array.transpose(1, 2, 0)" if len(shape) == 3 and shape[0] <= 4 else ""
         raise InputError(f"an image array must have shape (H, W) or (H, W, 1, 3 or 4 channels), not {shape}{hint}")
     _check_size(shape[1], shape[0], "the image array")
+    if pixels.dtype.kind not in "bf" and (pixels.dtype.kind != "u" or pixels.dtype.itemsize > 2):
+        raise InputError(f"an image array of {pixels.dtype} has no known range; convert it to uint8 or uint16")
+    return pixels
+
+
+def _from_array(pixels: NDArray[Any], channel_order: str) -> Image.Image:
+    pixels = check_array(pixels, channel_order)
     if pixels.shape[2] == 1:
         return Image.fromarray(_to_uint8(pixels[..., 0])).convert("RGB")
     colour = np.ascontiguousarray(_to_uint8(pixels[..., :3]))
-    return Image.frombytes("RGB", (shape[1], shape[0]), colour.data, "raw", channel_order.upper())
+    return Image.frombytes("RGB", (pixels.shape[1], pixels.shape[0]), colour.data, "raw", channel_order.upper())
 
 
 def _to_uint8(pixels: NDArray[Any]) -> NDArray[Any]:
     if pixels.dtype == np.uint8:
         return pixels
-    if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
+    if pixels.dtype.kind == "u":
         return (pixels >> 8).astype(np.uint8)
     if pixels.dtype.kind == "b":
         return pixels.astype(np.uint8) * np.uint8(255)
-    if pixels.dtype.kind != "f":
-        raise InputError(f"an image array of {pixels.dtype} has no known range; convert it to uint8 or uint16")
     low, high = pixels.min(), pixels.max()
     if not (low >= -1e-3 and high <= 1 + 1e-3):  # Written so that NaN fails.
         raise InputError(f"a float image must lie in 0 to 1, not {low:g} to {high:g}; scale it, or convert it to uint8")

@@ -4,25 +4,35 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image
 
-from .backends import Backend, DeviceTensor, open_backend
+from .backends import Backend, Options, open_backend
 from .box_formats import BoxForm
-from .bundle import read_bundle
+from .bundle import CloseUp, read_bundle
+from .calibration import Evidence, learn_prior
 from .cpus import usable_cpus
+from .deciding import LEAST_SIDE, Decider, Verdicts
 from .errors import InputError
-from .geometry import Boxes, Size, clip, rescale, sides
-from .images import ImageLike, read_image
-from .passes import forced, run_passes
+from .geometry import Boxes, clip, sides
+from .images import ImageLike
+from .looking import Viewer
+from .passes import forced
+from .priors import Prior, free_sides
+from .scene import Scene
+from .self_test import self_test
 
 MAX_ITERATIONS = 100
+MAX_CALIBRATION_BOXES = 10_000
 _MAX_THREADS = 1024
+_CHUNK = 64  # Boxes judged at once. Memory then does not grow with their number.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,17 +43,10 @@ class Refinement:
     """(N, 4), in the format and units that the boxes came in."""
     changed: NDArray[np.bool_]
     """(N,). Where it is false, the row holds the caller's own numbers."""
-
-
-@dataclass(frozen=True, eq=False)
-class Scene:
-    """An encoded image. Its feature map stays in the backend, so it serves only the `Refiner` that made it."""
-
-    size: Size
-    """Width and height of the upright image."""
-    _input_size: Size = field(repr=False)
-    _features: DeviceTensor = field(repr=False)
-    _backend: Backend = field(repr=False)
+    quality: NDArray[np.float32]
+    """(N,). The expected IoU of the returned box with its object, before any margin. NaN from a one-stage bundle."""
+    input_quality: NDArray[np.float32]
+    """(N,). The same for the box as given."""
 
 
 class Refiner:
@@ -51,28 +54,58 @@ class Refiner:
 
     Args:
         model: A bundle folder. None is the one that ships with tightbox.
-        backend: "auto", "onnxruntime", or a `Backend` of your own for this bundle.
+        backend: "auto", "tensorrt", "onnxruntime-cuda", "onnxruntime", or a `Backend` of your own for this bundle.
         threads: CPU threads for one call. None is as many as the process or its container may use.
+        precision: "fp16" or "fp32". None is fp16 on TensorRT, and fp32 elsewhere.
+        device: The GPU's number, or "pycuda" for the app's current pycuda context.
+        engines: The folder of TensorRT engines, as from `tightbox build --out`. None is the cache.
     """
 
     def __init__(
-        self, model: str | os.PathLike[str] | None = None, backend: str | Backend = "auto", threads: int | None = None
+        self,
+        model: str | os.PathLike[str] | None = None,
+        backend: str | Backend = "auto",
+        threads: int | None = None,
+        *,
+        precision: str | None = None,
+        device: int | str = 0,
+        engines: str | os.PathLike[str] | None = None,
     ) -> None:
         if threads is not None:
             _check_count("threads", threads, 1, _MAX_THREADS)
+        if precision not in (None, "fp16", "fp32"):
+            raise InputError(f"precision must be None, 'fp16' or 'fp32', not {precision!r}")
+        if device != "pycuda" and (not isinstance(device, Integral) or int(device) < 0):
+            raise InputError(f"device must be a GPU's number, such as 0, or 'pycuda', not {device!r}")
         self.bundle = read_bundle(model)
         self.threads = usable_cpus() if threads is None else int(threads)
-        self._settings = (None if model is None else str(self.bundle.folder), backend, threads)
-        self._backend = backend if isinstance(backend, Backend) else open_backend(backend, self.bundle, self.threads)
+        options = Options(self.threads, precision, device, None if engines is None else Path(engines).absolute())
+        self._settings: dict[str, Any] = {
+            "model": None if model is None else str(self.bundle.folder),
+            "backend": backend,
+            "threads": threads,
+            "precision": precision,
+            "device": device,
+            "engines": options.engines,
+        }
+        if not isinstance(backend, Backend):
+            backend = open_backend(backend, self.bundle, options, lambda each: self_test(Refiner, model, each))
+        self._backend = backend
 
     @property
     def backend(self) -> str:
         """The name of the backend in use."""
         return self._backend.name
 
+    @property
+    def precision(self) -> str:
+        return self._backend.precision
+
     def encode(self, image: ImageLike, channel_order: str = "rgb") -> Scene:
         """Pay for an image once. Give the result to `refine` in its place, as often as you like."""
-        return self._encode(read_image(image, channel_order))
+        scene = Scene(self._backend.picture(image, channel_order).owned(), self.bundle.resizing, self._backend)
+        scene.features()
+        return scene
 
     def refine(
         self,
@@ -83,6 +116,7 @@ class Refiner:
         channel_order: str = "rgb",
         iterations: int | None = None,
         margin: float = 0,
+        prior: str | Prior | None = None,
     ) -> Refinement:
         """Move each box onto the object that it overlaps most.
 
@@ -92,9 +126,9 @@ class Refiner:
             box_format: "xyxy", "xywh" or "cxcywh".
             units: "pixels", or "normalized" for shares of the image's width and height.
             channel_order: "bgr" for an array from OpenCV.
-            iterations: Force this many passes on every box. By default the bundle sets their number, and a
-                pass that would barely move a box is discarded.
+            iterations: Force this many passes on every box. By default a box moves only if it is expected to gain.
             margin: Pixels of padding around each tight box, as far as the image reaches.
+            prior: How these boxes tend to be off: "rough", "loose", "close", or what `calibrate` learnt.
 
         Raises:
             InputError: The image, a box or an argument cannot be used.
@@ -105,38 +139,104 @@ class Refiner:
             _check_count("iterations", iterations, 0, MAX_ITERATIONS)
         if not isinstance(margin, Real) or not 0 <= float(margin) < math.inf:
             raise InputError(f"margin must be a number of pixels, 0 or more, not {margin!r}")
-        source = image if isinstance(image, Scene) else read_image(image, channel_order)
-        if isinstance(source, Scene) and source._backend is not self._backend:
-            raise InputError("this scene comes from another Refiner; encode the image with this one")
+        habits = self._prior(prior)
+        scene = self._scene(image, channel_order)
 
-        size = source.size
+        size = scene.size
         original = form.to_pixels(given, size)
-        inside = clip(original, size)
-        rows = sides(inside).min(axis=1) > 0
-        result = original.copy()
-        if rows.any():
-            scene = source if isinstance(source, Scene) else self._encode(source)
-            tight = self._tighten(scene, inside[rows], iterations)
-            result[rows] = clip(tight + np.array([-1, -1, 1, 1]) * float(margin), size)
+        tight, *qualities = self._judge(scene, original, iterations, habits)
+        padded = clip(tight + np.array([-1, -1, 1, 1]) * float(margin), size)
+        result = np.where(sides(tight).min(axis=1, keepdims=True) > 0, padded, original)
         # A difference that float32 cannot hold at this image's size is rounding, not a move.
         changed = (np.abs(result - original) > np.array(size * 2) * 2.0**-22).any(axis=1)
         answer = np.where(changed[:, None], form.from_pixels(result, size), given)
-        return Refinement(answer.astype(np.float32), changed)
+        return Refinement(answer.astype(np.float32), changed, *(each.astype(np.float32) for each in qualities))
 
-    def _encode(self, image: Image.Image) -> Scene:
-        pixels = self.bundle.resizing.apply(image)
-        features = self._backend.run("encoder", pixels=pixels)["features"]
-        return Scene(image.size, (pixels.shape[2], pixels.shape[1]), features, self._backend)
+    def calibrate(
+        self,
+        pairs: Iterable[tuple[ImageLike | Scene, ArrayLike]],
+        box_format: str = "xyxy",
+        units: str = "pixels",
+        channel_order: str = "rgb",
+    ) -> Prior:
+        """Learn how a source's boxes tend to be off, with no truth. Give the result to `refine` as `prior`.
 
-    def _tighten(self, scene: Scene, boxes: Boxes, iterations: int | None) -> Boxes:
-        rule = self.bundle.defaults if iterations is None else forced(iterations)
-        start = rescale(boxes, scene.size, scene._input_size).astype(np.float32)
-        end = run_passes(self._backend, scene._features, start, scene._input_size, rule)
-        moved = (end != start).any(axis=1, keepdims=True)
-        return np.where(moved, rescale(end.astype(np.float64), scene._input_size, scene.size), boxes)
+        Args:
+            pairs: (image, boxes) pairs from that source, in the forms that `refine` takes. A few hundred boxes are
+                enough. Reading stops after 10,000, so shuffle a larger set that is in any order of quality.
+
+        Raises:
+            InputError: A pair cannot be used, or the bundle has no close-up stage.
+        """
+        form, closeup = BoxForm(box_format, units), self._closeup("calibrate")
+        parts, room = [], MAX_CALIBRATION_BOXES
+        for number, pair in enumerate(pairs if isinstance(pairs, Iterable) else [pairs]):
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise InputError(f"item {number} is not an (image, boxes) pair; write calibrate([(image, boxes), ...])")
+            try:
+                rows, picture = form.read(pair[1]), self._scene(pair[0], channel_order).picture
+            except InputError as error:
+                raise InputError(f"pair {number}: {error}") from error
+            boxes = clip(form.to_pixels(rows, picture.size), picture.size)
+            boxes = boxes[sides(boxes).min(axis=1) >= LEAST_SIDE][:room]
+            for start in range(0, len(boxes), _CHUNK):
+                some = boxes[start : start + _CHUNK]
+                look = Viewer(self._backend, closeup, picture).look(some, some)
+                parts.append(Evidence.of(look, free_sides(some, picture.size), closeup))
+            room -= len(boxes)
+            if not room:
+                break
+        return learn_prior(parts, closeup)
+
+    def _scene(self, image: ImageLike | Scene, channel_order: str) -> Scene:
+        if not isinstance(image, Scene):
+            return Scene(self._backend.picture(image, channel_order), self.bundle.resizing, self._backend)
+        if image.backend is not self._backend:
+            raise InputError("this scene comes from another Refiner; encode the image with this one")
+        return image
+
+    def _closeup(self, wanted_for: str) -> CloseUp:
+        if self.bundle.closeup is None:
+            raise InputError(
+                f"{wanted_for} needs a close-up stage, and bundle {str(self.bundle.folder)!r} has none; "
+                "use the shipped model, or train with closeup.enabled=true"
+            )
+        return self.bundle.closeup
+
+    def _prior(self, prior: str | Prior | None) -> Prior | None:
+        if prior is None and self.bundle.closeup is None:
+            return None
+        named = self._closeup("a prior").priors
+        if isinstance(prior, Prior):
+            return prior
+        if prior is not None and (not isinstance(prior, str) or prior not in named):
+            raise InputError(
+                f"prior must be one of {', '.join(named)}, or what calibrate() or Prior.load() returns, "
+                f"not {prior!r:.80}"
+            )
+        return named[prior or "default"]
+
+    def _judge(self, scene: Scene, boxes: Boxes, iterations: int | None, prior: Prior | None) -> Verdicts:
+        inside = clip(boxes, scene.size)
+        shortest = sides(inside).min(axis=1)
+        verdicts = Verdicts(inside.copy(), np.zeros(len(boxes)), np.zeros(len(boxes)))
+        if prior is None:
+            rows = np.flatnonzero(shortest > 0)
+            if len(rows):
+                rule = self.bundle.defaults if iterations is None else forced(iterations)
+                verdicts.boxes[rows] = scene.move(inside[rows], rule)
+            verdicts.quality[:] = verdicts.input_quality[:] = np.nan
+            return verdicts
+        decider = Decider(scene, self._closeup("a prior"), prior, self.bundle.defaults)
+        rows = np.flatnonzero(shortest >= LEAST_SIDE)
+        for start in range(0, len(rows), _CHUNK):
+            some = rows[start : start + _CHUNK]
+            for column, values in zip(verdicts, decider.decide(inside[some], boxes[some], iterations), strict=True):
+                column[some] = values
+        return verdicts
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._settings
+        return partial(type(self), **self._settings), ()
 
     def __repr__(self) -> str:
         return f"Refiner({str(self.bundle.folder)!r}, backend={self.backend!r}, threads={self.threads})"

@@ -10,6 +10,9 @@ from PIL import Image
 
 from .geometry import Size
 
+REDUCING_GAP = 2.0
+"""A large photo is first box-averaged by a whole factor, to no less than this times its new size. That is faster."""
+
 
 @dataclass(frozen=True)
 class Resizing:
@@ -29,8 +32,7 @@ class Resizing:
         width, height = (max(1, min(round(side * scale / self.multiple), most)) * self.multiple for side in size)
         return width, height
 
-    def apply(self, image: Image.Image) -> NDArray[np.uint8]:
-        """The encoder's input for an RGB image: (1, H, W, 3)."""
-        # With reducing_gap, a large photo is first box-averaged by a whole factor, which is several times faster.
-        resized = image.resize(self.size_for(image.size), Image.Resampling.BILINEAR, reducing_gap=2.0)
-        return np.asarray(resized)[None]
+
+def resize(image: Image.Image, size: Size) -> NDArray[np.uint8]:
+    """The encoder's input for an RGB image: (1, H, W, 3)."""
+    return np.asarray(image.resize(size, Image.Resampling.BILINEAR, reducing_gap=REDUCING_GAP))[None]

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -5,10 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fake_cuda import FakeDriver
 from hypothesis import settings
 from PIL import Image
+from scipy import ndimage
 from shapes import write_coco
-from skimage import data
+from skimage import data, segmentation
+from skimage.filters import sobel
 
 from runtime import Refiner
 from runtime.backends.onnx_runtime import import_onnxruntime
@@ -17,6 +21,11 @@ from runtime.bundle import SHIPPED_BUNDLE
 import_onnxruntime()  # Before any test imports it directly, which would leave its telemetry on.
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["TIGHTBOX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -47,7 +56,12 @@ def tightbox(executable):
 
 @pytest.fixture(scope="session")
 def refiner():
-    return Refiner()
+    return Refiner(backend="onnxruntime")
+
+
+@pytest.fixture(scope="session")
+def one_stage(root):
+    return Refiner(root / "tests/stored/v1/bundle", "onnxruntime")
 
 
 @pytest.fixture(scope="session")
@@ -65,6 +79,23 @@ def rough():
     return boxes
 
 
+@pytest.fixture(scope="session")
+def coins():
+    """A real photo of a kind of object that no model of ours saw, with boxes found by a watershed."""
+    pixels = data.coins()
+    markers = np.select([pixels < 30, pixels > 150], [1, 2])
+    regions, _ = ndimage.label(ndimage.binary_fill_holes(segmentation.watershed(sobel(pixels), markers) == 2))
+    boxes = np.array([[x.start, y.start, x.stop, y.stop] for y, x in ndimage.find_objects(regions)], dtype=float)
+    return pixels, boxes[(boxes[:, 2:] - boxes[:, :2] > 20).all(axis=1)]
+
+
+@pytest.fixture(scope="session")
+def real_objects(coins, photo):
+    """Photos and boxes of their objects. Those of the astronaut and the cup are model-labelled, and approximate."""
+    in_photo = np.array([[20.0, 15, 365, 512], [278, 343, 505, 512]])
+    return [coins, (photo, in_photo), (data.coffee(), np.array([[170.0, 17, 412, 308], [75, 70, 482, 390]]))]
+
+
 @pytest.fixture
 def photo_file(photo, tmp_path):
     Image.fromarray(photo).save(tmp_path / "photo.png", compress_level=1)
@@ -74,6 +105,11 @@ def photo_file(photo, tmp_path):
 @pytest.fixture
 def bundle_copy(tmp_path):
     return shutil.copytree(SHIPPED_BUNDLE, tmp_path / "bundle")
+
+
+@pytest.fixture
+def fake_cuda(monkeypatch):
+    return FakeDriver().install(monkeypatch.setattr)
 
 
 @pytest.fixture(scope="session")

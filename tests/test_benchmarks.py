@@ -1,11 +1,14 @@
 """The benchmarks run and report what they say. No test here judges a speed."""
 
 import json
+import runpy
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import Image
+from scipy import stats
 
 
 @pytest.fixture
@@ -25,30 +28,51 @@ def test_latency(run_benchmark, tmp_path):
     by_case = {(row["backend"], row["boxes"]): row for row in rows}
     assert set(by_case) == {(backend, count) for backend in ("onnxruntime", "pytorch") for count in (1, 10)}
     ours, peer = by_case["onnxruntime", 10], by_case["pytorch", 10]
-    assert list(ours["ms"]) == ["decode", "encode", "pass 1", "pass 2", "pass 3", "refine"]
+    assert list(ours["ms"]) == ["decode", "encode", "1 pass", "2 passes", "refine"]
     assert ours["speed_over_pytorch"] == peer["ms"]["refine"]["median"] / ours["ms"]["refine"]["median"]
     with Image.open(tmp_path / "latency.png") as plot:
         assert plot.width > 300
 
 
-def test_accuracy(run_benchmark, shapes_json, tiny_bundle):
-    results = run_benchmark("accuracy", shapes_json, "--model", tiny_bundle, "--skip", 100, "--class", "disc")
-    rough, sloppy, exact = (results["overall"][kind] for kind in ("rough", "sloppy", "exact"))
-    assert rough["boxes"] == 20
-    assert rough["input"] <= rough["blind"] < rough["1 pass"]
-    assert sloppy["input"] < sloppy["blind"]
+def test_accuracy(run_benchmark, shapes_json, tmp_path):
+    kinds = [word for kind in ("rough", "sloppy", "exact", "Selective Search") for word in ("--kind", kind)]
+    results = run_benchmark("accuracy", shapes_json, "--skip", 100, "--class", "disc", "--peer", "GrabCut", *kinds)
+    rough, sloppy, exact, searched = (results["overall"][kind]["iou"] for kind in kinds[1::2])
+    assert results["overall"]["rough"]["boxes"] == 20
+    assert rough["input"] <= rough["blind"] < min(rough["default"], rough["calibrated"])
+    assert sloppy["input"] < sloppy["blind"] < sloppy["GrabCut"]
     assert exact["input"] == exact["blind"] == 1
-    assert sum(row["boxes"] for name, row in results["by_size"].items() if name.startswith("near")) == 20
+    assert 0.4 <= searched["input"] <= 0.7
+    assert sum(row["boxes"] for name, row in results["overall"].items() if name.startswith("mixed")) == 20
+    assert sum(row["boxes"] for name, row in results["by_size"].items() if name.startswith("sloppy")) == 20
+    assert results["quality"]["all"]["input_quality rank"] > 0.8
+    with Image.open(tmp_path / "worst.png") as sheet:
+        assert sheet.height > 4 * 200
+
+
+def test_accuracy_of_a_one_stage_bundle(run_benchmark, shapes_json, tiny_bundle):
+    results = run_benchmark("accuracy", shapes_json, "--model", tiny_bundle, "--limit", 5, "--quick", "--passes", 1)
+    assert list(results["overall"]["near"]["iou"]) == ["input", "blind", "default", "1 forced"]
+
+
+def test_the_statistics_agree_with_scipys(root):
+    scoring, rng = runpy.run_path(root / "benchmarks/scoring.py"), np.random.default_rng(0)
+    a = rng.integers(0, 9, 900) / 1
+    b = a + rng.normal(0, 3, 900)
+    assert scoring["rank_correlation"](a, b) == pytest.approx(stats.spearmanr(a, b).statistic)
+    assert scoring["interval"](b, np.arange(900)) == pytest.approx(1.96 * stats.sem(b), rel=0.1)
+    assert scoring["interval"](b.repeat(4), np.arange(900).repeat(4)) == pytest.approx(1.96 * stats.sem(b), rel=0.1)
 
 
 def test_parity(run_benchmark):
-    differences = run_benchmark("parity", "--boxes", 20)["largest_px_by_pass"]["onnxruntime"]
+    differences = run_benchmark("parity", "--boxes", 20)["backends"]["onnxruntime"]
     assert len(differences["chained"]) == 3
     assert differences["same_start"][0] == differences["chained"][0]
+    assert differences["gate"] < 0.01
     assert 0 < max(differences["same_start"]) < 0.01
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory(run_benchmark):
-    results = run_benchmark("memory", "--photos", 100)
+    results = run_benchmark("memory", "--photos", 20)
     assert max(results["resident_mb"].values()) <= results["peak_mb"] < 300

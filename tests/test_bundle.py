@@ -15,11 +15,16 @@ def edit_manifest(folder, change):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda m: m.update(format_version=2, graphs=None), "version 2, newer.*upgrade tightbox"),
+        (lambda m: m.update(format_version=3, graphs=None), "version 3, newer.*upgrade tightbox"),
         (lambda m: m.update(format_version="one"), "damaged manifest.json"),
         (lambda m: m.update(task="detect"), "task 'detect'"),
         (lambda m: m.pop("preprocessing"), "has no 'preprocessing'"),
         (lambda m: m["graphs"].pop("head"), "has no 'head'"),
+        (lambda m: m["graphs"].pop("closeup"), "has no 'closeup'"),
+        (lambda m: m["closeup"]["bins"].pop(), "a count for each"),
+        (lambda m: m["closeup"]["priors"].pop("default"), "has no 'default'"),
+        (lambda m: m["closeup"]["priors"].update(mine={"wild": 1}), "shares must be"),
+        (lambda m: m["closeup"].update(min_gain=-1), "min_gain is -1"),
         (lambda m: m["preprocessing"].update(multiple=0), "multiple is 0"),
         (lambda m: m["defaults"].update(iterations=None), "iterations is None"),
         (lambda m: m["graphs"]["head"].update(file="../head.onnx"), "own folder"),

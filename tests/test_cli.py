@@ -3,7 +3,9 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
+from shapes import write_coco
 
+from runtime import Prior
 from runtime.drawing import AFTER, BEFORE
 
 
@@ -21,10 +23,32 @@ def test_refine_prints_the_apis_boxes_and_draws_them(tightbox, refiner, photo, p
 
 
 def test_options_reach_the_refiner(tightbox, refiner, photo, photo_file):
-    options = ["--box-format", "cxcywh", "--units", "normalized", "--iterations", 1, "--margin", 3]
+    options = ["--box-format", "cxcywh", "--units", "normalized", "--iterations", 1, "--margin", 3, "--prior", "rough"]
     output = json.loads(tightbox("refine", photo_file, "--box", "0.4 0.5 0.5 0.8", *options).stdout)
-    expected = refiner.refine(photo, [[0.4, 0.5, 0.5, 0.8]], "cxcywh", "normalized", iterations=1, margin=3)
+    expected = refiner.refine(
+        photo, [[0.4, 0.5, 0.5, 0.8]], "cxcywh", "normalized", iterations=1, margin=3, prior="rough"
+    )
     np.testing.assert_allclose(output["boxes"], expected.boxes, atol=1e-6)
+    np.testing.assert_allclose(
+        [output["quality"], output["input_quality"]], [expected.quality, expected.input_quality], atol=1e-4
+    )
+
+
+def test_a_one_stage_bundles_quality_is_null(tightbox, one_stage, photo_file):
+    done = tightbox("refine", photo_file, "--box", "1,2,300,400", "--model", one_stage.bundle.folder)
+    assert '"quality": [null]' in done.stdout
+
+
+def test_calibrate_saves_a_prior_that_refine_takes(tightbox, photo_file, tmp_path):
+    data, prior = write_coco(tmp_path / "data", 10), tmp_path / "prior.json"
+    assert tightbox("calibrate", data, "--out", prior).stdout == f"{Prior.load(prior)}\n"
+    assert Prior.load(prior).shares[0] > 0.6
+    with_prior, without = (
+        tightbox("refine", photo_file, "--box", "60,60,330,460", *args).stdout for args in (["--prior", prior], [])
+    )
+    assert with_prior != without
+    tightbox("calibrate", data, "--out", prior, fails="--overwrite")
+    tightbox("calibrate", data, "--out", data, "--overwrite", fails="exists")
 
 
 @pytest.mark.parametrize(
@@ -36,6 +60,8 @@ def test_options_reach_the_refiner(tightbox, refiner, photo, photo_file):
         (["--box", "90,20,30,40"], "x2 < x1"),
         (["--box", "1,2,30,40", "--model", "nowhere"], "does not exist"),
         (["--box", "1,2,30,40", "--backend", "abacus"], "no backend"),
+        (["--box", "1,2,30,40", "--prior", "lose"], "prior must be one of"),
+        (["--box", "1,2,30,40", "--prior", "gone.json"], "cannot open the prior"),
         (["--box", "1,2,30,40", "--draw", "out.txt"], "must end in"),
     ],
 )
@@ -60,4 +86,11 @@ def test_draw_never_replaces_the_input(tightbox, photo_file, tmp_path):
 
 def test_help_lists_every_packages_commands(tightbox):
     listed = tightbox("--help").stdout.split("Commands:")[1]
-    assert [line.split()[0] for line in listed.strip().splitlines()] == ["export", "refine", "train"]
+    assert [line.split()[0] for line in listed.strip().splitlines()] == [
+        "build",
+        "calibrate",
+        "doctor",
+        "export",
+        "refine",
+        "train",
+    ]

@@ -8,7 +8,18 @@ import sys
 
 import pytest
 
-ALLOWED_IN_RUNTIME = {"PIL", "click", "numpy", "onnxruntime", "tqdm", "yaml", *sys.stdlib_module_names}
+ALLOWED_IN_RUNTIME = {
+    "PIL",
+    "click",
+    "numpy",
+    "cuda",
+    "onnx",
+    "onnxruntime",
+    "pycuda",
+    "tqdm",
+    "yaml",
+    *sys.stdlib_module_names,
+}
 
 
 def absolute_imports(folder):
@@ -36,7 +47,7 @@ import sys, numpy
 from app.vendored import Refiner
 assert "onnxruntime" not in sys.modules
 assert Refiner().refine(numpy.zeros((90, 90), "uint8"), [[9, 9, 60, 60]], iterations=1).changed[0]
-assert not {"torch", "runtime", "training", "export"} & set(sys.modules)
+assert not {"torch", "onnx", "cuda", "runtime", "training", "export"} & set(sys.modules)
 """
     # ONNX Runtime's telemetry, if it were left on, would store a device id under HOME.
     environment = {"HOME": str(tmp_path / "home"), "PATH": os.environ["PATH"]}

@@ -14,7 +14,7 @@ def run(*args, cwd, ok=True):
     return done
 
 
-def test_the_wheel_refines_a_photo_and_names_missing_extras(root, refiner, photo, photo_file, tmp_path):
+def test_the_wheel_refines_a_photo_builds_engines_and_names_missing_extras(root, refiner, photo, photo_file, tmp_path):
     leftovers = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "out", "runs")
     source = shutil.copytree(root, tmp_path / "source", ignore=leftovers)
     run(sys.executable, "-m", "build", "--outdir", tmp_path, source, cwd=tmp_path)  # An sdist, then a wheel from it.
@@ -36,5 +36,15 @@ def test_the_wheel_refines_a_photo_and_names_missing_extras(root, refiner, photo
         message = run(tightbox, *command, cwd=tmp_path, ok=False).stderr
         assert message.count("\n") == 1
         assert 'pip install "tightbox[train]"' in message
-    for name in ("training/weights/ubbr-fast.safetensors", "training/recipes/ubbr-finetune.yaml", "runtime/py.typed"):
+    build = (tightbox, "build", "--precision", "fp16", "--sm", 89, "--out", "engines")
+    assert 'pip install "tightbox[tensorrt-rtx]"' in run(*build, cwd=tmp_path, ok=False).stderr
+    run(*install, f"{wheel}[cpu,tensorrt-rtx]", cwd=tmp_path)
+    run(*build, cwd=tmp_path)
+    assert sum(b"TightboxRoiAlign" in path.read_bytes() for path in tmp_path.glob("engines/*.engine")) == 2
+    for name in (
+        "runtime/gpu/roi_align.cu",
+        "training/weights/ubbr-fast.safetensors",
+        "training/recipes/ubbr-finetune.yaml",
+        "runtime/py.typed",
+    ):
         assert list(tmp_path.glob(f"venv/lib/*/site-packages/{name}"))

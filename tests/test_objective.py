@@ -11,8 +11,11 @@ from runtime.geometry import clip, iou, pairwise_iou, sides
 from runtime.resizing import Resizing
 from training.batches import TrainingBatches
 from training.box_coding import apply_deltas, get_deltas
-from training.jitter import jitter, training_pairs
+from training.corpus import Corpus
+from training.jitter import jitter
 from training.losses import iou_loss, smooth_l1_loss
+from training.objects import Objects
+from training.pairs import training_pairs
 from training.recipe import BoxRecipe, load_recipe
 
 TRUTH = np.tile(np.array([400, 450, 600, 550], np.float32), (4000, 1))
@@ -28,7 +31,9 @@ def test_rough_boxes_fill_the_papers_ranges(alpha, beta, t):
     assert t <= iou(boxes, TRUTH).min() < t + 0.1
 
 
-@pytest.mark.parametrize(("kind", "reach"), [("sloppy", (-0.05, 0.25)), ("near", (-0.08, 0.08)), ("exact", (0, 0))])
+@pytest.mark.parametrize(
+    ("kind", "reach"), [("sloppy", (-0.05, 0.25)), ("near", (-0.08, 0.08)), ("shaky", (-0.25, 0.25)), ("exact", (0, 0))]
+)
 def test_the_other_kinds_move_each_side(kind, reach):
     outward = (jitter(TRUTH, kind, IMAGE, np.random.default_rng(0)) - TRUTH) / (-200, -100, 200, 100)
     np.testing.assert_allclose([outward.min(axis=0), outward.max(axis=0)], np.transpose([reach] * 4), atol=0.002)
@@ -36,24 +41,25 @@ def test_the_other_kinds_move_each_side(kind, reach):
 
 def test_a_box_aims_at_the_object_that_it_overlaps_most():
     truth = np.array([[0, 0, 100, 100], [30, 0, 130, 100]], np.float32)
-    boxes, targets = training_pairs(truth, np.ones(2), (140, 100), np.random.default_rng(0), BoxRecipe(per_object=50))
+    boxes, _, rows = training_pairs(Objects.of(truth), (140, 100), np.random.default_rng(0), BoxRecipe(per_object=50))
+    targets = truth[rows]
     assert len(boxes) == 100
     np.testing.assert_array_equal(boxes, clip(boxes, (140, 100)))
     np.testing.assert_array_equal(iou(boxes, targets), pairwise_iou(boxes, truth).max(axis=1))
-    assert (targets[:50] == truth[1]).all(axis=1).any()
+    assert np.bincount(rows).tolist() != [50, 50]
 
 
 def test_past_the_cap_objects_are_drawn_by_weight():
     truth = np.array([[0, 0, 50, 50], [200, 200, 250, 250]], np.float32)
     recipe = BoxRecipe(per_object=900, per_image=1000)
-    boxes, targets = training_pairs(truth, np.array([9.0, 1.0]), IMAGE, np.random.default_rng(0), recipe)
+    boxes, _, rows = training_pairs(Objects.of(truth, np.array([9.0, 1.0])), IMAGE, np.random.default_rng(0), recipe)
     assert len(boxes) == 1000
-    assert (targets[:, 0] == 0).mean() == pytest.approx(0.9, abs=0.03)
+    assert (rows == 0).mean() == pytest.approx(0.9, abs=0.03)
 
 
 def test_targets_follow_their_objects_through_flips_and_crops(shapes_json, tiny_recipe):
     recipe = load_recipe(tiny_recipe, ["data.degrade=0", "data.transpose=0.5", "data.min_crop=0.5"])
-    batches = TrainingBatches(read_dataset(shapes_json, classes=["block"]), recipe, Resizing(128, 256, 8))
+    batches = TrainingBatches(Corpus(read_dataset(shapes_json, classes=["block"]), []), recipe, Resizing(128, 256, 8))
     for number in range(15):
         batch = batches[number]
         for index, target in zip(batch.image_index.tolist(), batch.targets.round().int().tolist(), strict=True):
@@ -62,7 +68,7 @@ def test_targets_follow_their_objects_through_flips_and_crops(shapes_json, tiny_
             assert bright[y1 + 2 : y2 - 2, x1 + 2 : x2 - 2].all()
             around = bright[max(0, y1 - 3) : y2 + 3, max(0, x1 - 3) : x2 + 3]
             assert around.sum() <= (x2 - x1 + 2) * (y2 - y1 + 2)
-    assert all(torch.equal(a, b) for a, b in zip(batches[3], batches[3], strict=True))
+    assert all(torch.equal(a, b) for a, b in zip(batches[3][1:], batches[3][1:], strict=True))
 
 
 def test_applying_offsets_undoes_getting_them():

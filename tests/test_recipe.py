@@ -49,7 +49,7 @@ def test_a_bad_override():
 
 def test_the_docs_list_every_setting(root):
     page, recipe = (root / "docs/training.md").read_text(), load_recipe("ubbr-fast")
-    for section in ("model", "boxes", "data", "train", "refine"):
+    for section in ("model", "closeup", "boxes", "data", "train", "refine"):
         for field in dataclasses.fields(getattr(recipe, section)):
             assert f"`{section}.{field.name}`" in page
 

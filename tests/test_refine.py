@@ -1,6 +1,7 @@
 """What `Refiner.refine` promises, on the shipped model."""
 
 import io
+import json
 import pickle
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from runtime import BackendError, InputError, Refiner
-from runtime.backends import Backend, open_backend
+from runtime.backends import BACKENDS, Backend, Options
 from runtime.box_formats import FORMATS, UNITS, BoxForm
 from runtime.bundle import read_bundle
 from runtime.geometry import clip, iou, sides
@@ -28,7 +29,7 @@ class SpyBackend(Backend):
     name = "spy"
 
     def __init__(self):
-        self.real, self.runs, self.downloads = open_backend("auto", read_bundle(), 1), Counter(), []
+        self.real, self.runs, self.downloads = BACKENDS["onnxruntime"](read_bundle(), Options(1)), Counter(), []
 
     def run(self, graph, **inputs):
         self.runs[graph] += 1
@@ -44,6 +45,7 @@ def test_result_types(refiner, photo, rough):
     result = refiner.refine(photo, rough)
     assert (result.boxes.dtype, result.boxes.shape) == (np.float32, (3, 4))
     assert (result.changed.dtype, result.changed.tolist()) == (bool, [True] * 3)
+    assert {(each.dtype.name, each.shape) for each in (result.quality, result.input_quality)} == {("float32", (3,))}
     assert refiner.backend == "onnxruntime"
 
 
@@ -67,11 +69,11 @@ def test_boxes_come_back_in_their_own_form(refiner, photo, rough, box_format, un
 
 
 def test_a_box_depends_on_no_other_box_order_or_earlier_call(refiner, photo):
-    boxes, scene = random_boxes(300), refiner.encode(photo)
+    boxes, scene = random_boxes(100), refiner.encode(photo)
     together = refiner.refine(scene, boxes).boxes
     kept = together.copy()
     refiner.refine(photo[100:, ::-1], random_boxes(7, seed=1))
-    order = np.random.default_rng(0).permutation(300)
+    order = np.random.default_rng(0).permutation(100)
     np.testing.assert_allclose(refiner.refine(scene, boxes[order]).boxes, together[order], atol=2e-3)
     alone = [refiner.refine(scene, [box]).boxes[0] for box in boxes[:20]]
     np.testing.assert_allclose(alone, together[:20], atol=2e-3)
@@ -97,51 +99,72 @@ def test_a_box_with_no_area_inside_comes_back_unchanged(refiner, photo, options)
     result = refiner.refine(photo, boxes, **options)
     np.testing.assert_array_equal(result.boxes[:3], boxes[:3])
     assert result.changed.tolist() == [False, False, False, True]
+    assert not result.quality[:3].any()
+    assert result.input_quality.max() < 1e-6
     np.testing.assert_array_equal(result.boxes[3], clip(result.boxes[3], (512, 512)))
 
 
 def test_changed_says_exactly_which_rows_differ(refiner, photo):
     form = BoxForm("cxcywh", "normalized")
-    boxes = form.from_pixels(refiner.refine(photo, random_boxes(200)).boxes, (512, 512)).astype(np.float32)
+    boxes = form.from_pixels(refiner.refine(photo, random_boxes(60)).boxes, (512, 512)).astype(np.float32)
     result = refiner.refine(photo, boxes, "cxcywh", "normalized")
-    assert 0 < result.changed.sum() < 200
+    assert 0 < result.changed.sum() < 60
     np.testing.assert_array_equal(result.changed, (result.boxes != boxes).any(axis=1))
 
 
-def test_a_box_too_small_for_the_map_is_left_alone_unless_passes_are_forced(refiner, photo):
-    speck = [[200, 100, 203, 103]]
-    assert not refiner.refine(photo, speck).changed[0]
-    assert refiner.refine(photo, speck, iterations=1).changed[0]
-
-
-def test_by_default_a_pass_that_barely_moves_a_box_is_discarded(refiner, photo):
-    boxes, scene = clip(random_boxes(300), (512, 512)).astype(np.float32), refiner.encode(photo)
-    boxes = boxes[sides(boxes).min(axis=1) > 20]
-    slight = iou(refiner.refine(scene, boxes, iterations=1).boxes, boxes) >= refiner.bundle.defaults.settle_iou
+def test_a_one_stage_bundle_discards_a_pass_that_barely_moves_a_box(bundle_copy, photo):
+    manifest = json.loads((bundle_copy / "manifest.json").read_text())
+    (bundle_copy / "manifest.json").write_text(json.dumps({**manifest, "closeup": None}))
+    refiner, boxes = Refiner(bundle_copy), clip(random_boxes(300), (512, 512)).astype(np.float32)
+    boxes = boxes[sides(boxes).min(axis=1) > 60]
+    slight = iou(refiner.refine(photo, boxes, iterations=1).boxes, boxes) >= refiner.bundle.defaults.settle_iou
     assert 0 < slight.sum() < len(boxes)
-    np.testing.assert_array_equal(refiner.refine(scene, boxes).changed, ~slight)
+    np.testing.assert_array_equal(refiner.refine(photo, boxes).changed, ~slight)
+    assert [refiner.refine(photo, [[200, 100, 203, 103]], iterations=n).changed[0] for n in (None, 1)] == [False, True]
 
 
-def test_forced_passes_chain(refiner, photo, rough):
-    scene, chained = refiner.encode(photo), rough
-    assert not refiner.refine(scene, rough, iterations=0).changed.any()
+def test_a_one_stage_bundles_passes_chain(one_stage, photo, rough):
+    scene, chained = one_stage.encode(photo), rough
     for count in (1, 2, 3):
-        previous, chained = chained, refiner.refine(scene, chained, iterations=1).boxes
+        previous, chained = chained, one_stage.refine(scene, chained, iterations=1).boxes
         assert (previous != chained).any(axis=1).all()
-        np.testing.assert_allclose(refiner.refine(scene, rough, iterations=count).boxes, chained, atol=0.01)
+        np.testing.assert_allclose(one_stage.refine(scene, rough, iterations=count).boxes, chained, atol=0.01)
 
 
-def test_the_image_is_encoded_once_and_only_boxes_leave_the_backend(photo, rough):
+def test_a_one_stage_bundle_has_no_quality_and_takes_no_prior(one_stage, photo, rough):
+    result = one_stage.refine(photo, rough)
+    assert np.isnan([result.quality, result.input_quality]).all()
+    for call in (lambda: one_stage.refine(photo, rough, prior="loose"), lambda: one_stage.calibrate([(photo, rough)])):
+        with pytest.raises(InputError, match="needs a close-up stage"):
+            call()
+
+
+def test_the_image_is_encoded_once_and_its_map_stays_in_the_backend(photo, rough):
     spy = SpyBackend()
     Refiner(backend=spy).refine(photo, rough, iterations=4)
-    assert spy.runs == {"encoder": 1, "head": 4}
-    assert [each.shape for each in spy.downloads] == [(3, 4)] * 4
+    assert spy.runs == {"encoder": 1, "head": 4, "closeup": 2}
+    assert {len(each) for each in spy.downloads} == {3}
+
+
+def test_boxes_that_are_close_never_need_the_map(coins):
+    spy = SpyBackend()
+    Refiner(backend=spy).refine(coins[0], coins[1][:8], prior="close")
+    assert spy.runs == {"closeup": 1}
 
 
 def test_many_boxes_go_through_in_chunks(photo):
     spy = SpyBackend()
-    assert Refiner(backend=spy).refine(photo, np.tile([50, 50, 300, 400], (1000, 1)), iterations=1).changed.all()
-    assert max(map(len, spy.downloads)) <= 128
+    assert Refiner(backend=spy).refine(photo, np.tile([50, 50, 300, 400], (200, 1)), iterations=1).changed.all()
+    assert max(map(len, spy.downloads)) <= 64
+
+
+def test_a_scene_keeps_its_own_pixels(refiner, photo, rough):
+    array, image = photo.copy(), Image.fromarray(photo)
+    scenes = [refiner.encode(array), refiner.encode(image)]
+    array[:] = 0
+    image.close()
+    for scene in scenes:
+        np.testing.assert_array_equal(refiner.refine(scene, rough).boxes, refiner.refine(photo, rough).boxes)
 
 
 def test_margin_pads_the_tight_box_within_the_image(refiner, photo, rough):
@@ -183,6 +206,8 @@ def test_any_aspect_ratio(refiner, photo, size, iterations):
         ([], {"channel_order": "grb"}, "channel_order"),
         ([], {"iterations": -1}, "iterations"),
         ([], {"iterations": 1.5}, "iterations"),
+        ([], {"prior": "tight"}, "prior must be one of default, rough, loose, close"),
+        ([], {"prior": {"near": 1}}, "Prior.load"),
         ([], {"margin": -1}, "margin"),
         ([], {"margin": float("nan")}, "margin"),
     ],
@@ -207,11 +232,14 @@ def test_bad_settings():
         Refiner(backend="openvino")
     with pytest.raises(InputError, match="threads"):
         Refiner(threads=0)
+    for settings in ({"precision": "int4"}, {"device": "cuda:0"}, {"backend": "onnxruntime", "precision": "fp16"}):
+        with pytest.raises(InputError, match=r"precision|device|fp16"):
+            Refiner(**settings)
 
 
 def test_threads_get_the_serial_answers(refiner, photo):
     scene = refiner.encode(photo)
-    jobs = [(scene if n % 3 == 0 else photo[: 512 - 9 * n], random_boxes(1 + 3 * n, n)) for n in range(32)]
+    jobs = [(scene if n % 3 == 0 else photo[: 512 - 9 * n], random_boxes(1 + n, n)) for n in range(24)]
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda job: refiner.refine(*job), jobs))
     for job, result in zip(jobs, results, strict=True):

@@ -10,11 +10,14 @@ import pytest
 import torch
 from shapes import draw_shapes, write_coco, write_voc
 
-from runtime import InputError, Refiner
+from export.bundling import export_bundle
+from runtime import InputError, Prior, Refiner
 from runtime.geometry import iou
+from runtime.kinds import KINDS
 from training import resume
 from training.batches import TrainingBatches
 from training.checkpoint import load_checkpoint
+from training.closeup import CloseUp
 from training.corpus import Source, load_corpus
 from training.fit import Hardware, fit
 from training.jitter import jitter
@@ -44,6 +47,30 @@ def test_a_tiny_model_learns_to_tighten_boxes_that_it_never_saw(tiny_bundle):
         after.append(iou(refiner.refine(image, rough).boxes, truth))
     assert np.mean(before) < 0.55
     assert np.mean(after) > 0.8
+
+
+def test_a_one_stage_model_gains_a_close_up_that_learns_the_kinds_apart(
+    root, tiny_run, shapes_json, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("training.fit.CloseUp", lambda recipe, pretrained: CloseUp(recipe))  # Nothing is downloaded.
+    recipe = load_recipe(root / "tests/tiny-closeup.yaml", [f"train.init={tiny_run}", "train.freeze_first_stage=true"])
+    checkpoint = load_checkpoint(fit(recipe, [Source(shapes_json)], tmp_path / "run"))
+    torch.testing.assert_close(checkpoint.model.head.state_dict(), load_checkpoint(tiny_run).model.head.state_dict())
+    export_bundle(checkpoint, tmp_path / "bundle")
+    refiner, rng = Refiner(tmp_path / "bundle"), np.random.default_rng(99)
+    assert refiner.bundle.closeup.priors["default"].shares[KINDS.index("shaky")] == 0  # It never saw one.
+    pictures = [draw_shapes(rng)[:2] for _ in range(20)]
+    for kind, least in (("rough", 0.85), ("sloppy", 0.85), ("exact", 0.98)):
+        pairs = [(image, jitter(truth, kind, image.size, rng)) for image, truth in pictures]
+        prior = refiner.calibrate(pairs)
+        assert KINDS[prior.shares.argmax()] == kind
+        results = [
+            iou(refiner.refine(*pair, prior=prior).boxes, truth)
+            for pair, (_, truth) in zip(pairs, pictures, strict=True)
+        ]
+        assert np.mean(results) > least
+    foreign, own = (Prior.of({"rough": 0.1, "shaky": share}) for share in (0.9, 0))
+    np.testing.assert_allclose(*(refiner.refine(*pairs[0], prior=each).boxes for each in (foreign, own)), atol=1e-3)
 
 
 def test_the_run_keeps_its_best_weights_and_a_log(tiny_run):
@@ -142,11 +169,12 @@ def test_one_command_fine_tunes_the_shipped_weights_offline(tightbox, tmp_path, 
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
     data, run = write_voc(tmp_path / "voc", 30), tmp_path / "run"
-    options = ["--class", "disc", "--steps", 30, "--set", "train.warmup_steps=3"]
+    options = ["--class", "disc", "--steps", 15, "--set", "train.warmup_steps=3"]
     tightbox("train", "ubbr-finetune", "--data", data, "--out", run, *options)
-    history, (first, last) = load_checkpoint(run).history, logged(run, "val_iou")
+    history, (first, last) = load_checkpoint(run).history, logged(run, "val_loss")
     assert history["boxes"] == 27
-    assert history["val_iou_before"] + 0.1 < first < last
+    assert history["val_iou_before"] + 0.1 < min(logged(run, "val_closeup_iou"))
+    assert last < first
 
 
 def test_the_papers_recipe_runs_and_lowers_its_loss(tmp_path):

@@ -11,17 +11,25 @@ model:
   roi_size: 10
   short_side: 64
   max_side: 256
+closeup:
+  enabled: false
 boxes:
   per_object: 8
+  per_image: 32
+  kinds: {rough: 0.55, sloppy: 0.17, near: 0.16, exact: 0.12}
 data:
   min_side: 4
   scales: [1.0]
+  min_crop: 0.6
+  square: false
   degrade: 0.1
+  paste: 0
 train:
   init: random
   lr: 5.0e-3
   trunk_lr: 2.0e-3
   freeze_stride: 0
+  batch_size: 4
   warmup_steps: 10
   steps: 300
   minutes: null

@@ -1,4 +1,4 @@
-"""Random changes to a training image, with its boxes following."""
+"""Random changes to a training image, with its objects following."""
 
 from __future__ import annotations
 
@@ -7,20 +7,27 @@ import io
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from runtime.geometry import Boxes, Size, area, clip, rescale, sides
+from runtime.geometry import Boxes, Size, sides
 
-_MIN_VISIBLE = 0.3
+from .objects import Objects
+
 _MAX_STRETCH = 1.25
 
 
-def flip(image: Image.Image, boxes: Boxes) -> tuple[Image.Image, Boxes]:
-    mirrored = boxes.copy()
-    mirrored[:, [0, 2]] = image.width - boxes[:, [2, 0]]
-    return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT), mirrored
+def flip(image: Image.Image, objects: Objects) -> tuple[Image.Image, Objects]:
+    return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT), objects.mapped([[-1, 0], [0, 1]], (image.width, 0))
 
 
-def transpose(image: Image.Image, boxes: Boxes) -> tuple[Image.Image, Boxes]:
-    return image.transpose(Image.Transpose.TRANSPOSE), boxes[:, [1, 0, 3, 2]]
+def transpose(image: Image.Image, objects: Objects) -> tuple[Image.Image, Objects]:
+    return image.transpose(Image.Transpose.TRANSPOSE), objects.mapped([[0, 1], [1, 0]], (0, 0))
+
+
+def rotate(image: Image.Image, objects: Objects, degrees: float) -> tuple[Image.Image, Objects]:
+    """Turn the picture anticlockwise in its frame."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    linear, centre = np.array([[cos, -sin], [sin, cos]]), np.array(image.size) / 2
+    turned = objects.mapped(linear, centre - centre @ linear)
+    return image.rotate(degrees, Image.Resampling.BILINEAR), turned.inside(image.size)
 
 
 def random_window(size: Size, aspect: float, focus: Boxes, min_crop: float, rng: np.random.Generator) -> Boxes:
@@ -33,12 +40,11 @@ def random_window(size: Size, aspect: float, focus: Boxes, min_crop: float, rng:
     return np.concatenate([corner, np.minimum(corner + extent, whole)])
 
 
-def crop(image: Image.Image, boxes: Boxes, window: Boxes, size: Size) -> tuple[Image.Image, Boxes]:
-    """Resize a window of the image to `size`. A box that is mostly cut away comes back empty."""
+def crop(image: Image.Image, objects: Objects, window: Boxes, size: Size) -> tuple[Image.Image, Objects]:
+    """Resize a window of the image to `size`."""
     left, top, right, bottom = window.tolist()
-    moved = rescale((boxes - np.tile(window[:2], 2)).astype(boxes.dtype), tuple(sides(window)), size)
-    visible = clip(moved, size)
-    visible[area(visible) < _MIN_VISIBLE * area(moved)] = 0
+    scale = size / sides(window)
+    visible = objects.mapped(np.diag(scale), -window[:2] * scale).inside(size)
     return image.resize(size, Image.Resampling.BILINEAR, (left, top, right, bottom), reducing_gap=2.0), visible
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor
+from torch import Tensor, nn
 
 from runtime.errors import InputError, one_line
 from runtime.writing import write_atomically
@@ -18,7 +18,7 @@ from runtime.writing import write_atomically
 from .recipe import Recipe, recipe_from_dict, recipe_names, recipe_to_dict
 from .ubbr import UBBR
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SHIPPED_WEIGHTS = Path(__file__).parent / "weights"
 WEIGHTS_FILE = "model.safetensors"
 
@@ -42,18 +42,18 @@ def load_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
     path = _find(os.fspath(source))
     tensors, header = read_tensors(path, "weights")
     recipe = recipe_from_dict(header.get("recipe"))
-    model = UBBR(recipe.model)
+    model = UBBR(recipe.model, recipe.closeup)
     load_weights(model, tensors, repr(str(path)))
     return Checkpoint(model.eval(), recipe, header.get("history", {}))
 
 
-def load_weights(model: UBBR, tensors: dict[str, Tensor], origin: str) -> None:
+def load_weights(model: nn.Module, tensors: dict[str, Tensor], origin: str) -> None:
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:
         raise InputError(
-            f"the weights of {origin} do not fit the recipe's model; keep the 'model' section that they were "
-            f"trained with, or start afresh with train.init=imagenet ({one_line(error):.160})"
+            f"the weights of {origin} do not fit the recipe's model; keep the 'model' and 'closeup' sections that "
+            f"they were trained with, or start afresh with train.init=imagenet ({one_line(error):.160})"
         ) from error
 
 

@@ -32,7 +32,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--devices", type=click.IntRange(1), help="GPUs, or CPU processes, a machine. Default: all GPUs, or 1.")
 @click.option("--nodes", type=click.IntRange(1), default=1, help="Machines, for Lightning's DDP.")
 @click.option("--precision", type=click.Choice(["auto", "32-true", "bf16-mixed", "16-mixed"]), default="auto")
-@click.option("--workers", type=click.IntRange(0), help="Loader processes a device. Default: up to 8 for a GPU.")
+@click.option("--workers", type=click.IntRange(0), help="Loader processes a device. Default: up to 16 for a GPU.")
 def train(
     recipe_name: str,
     data: tuple[Path, ...],
@@ -54,7 +54,7 @@ def train(
 ) -> None:
     """Train or fine-tune a refiner.
 
-    RECIPE is ubbr-finetune (the shipped weights, on your data), ubbr-fast, ubbr-paper, or a YAML file.
+    RECIPE is ubbr-finetune (the shipped weights, on your data), another built-in name, or a YAML file.
     After an interruption, the same command resumes.
     """
     with require_extra("train"):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -16,9 +17,13 @@ from tqdm import tqdm
 from runtime.cpus import usable_cpus
 from runtime.datasets import Sample, filter_classes, read_dataset
 from runtime.errors import InputError
-from runtime.geometry import clip, sides
+from runtime.geometry import Boxes, clip, sides
 
-from .recipe import DataRecipe
+from .objects import Outline
+from .recipe import DataRecipe, Recipe
+
+_SEARCH_SIDE = 352  # Selective Search costs a quarter as much here as at 640, and errs in the same ways.
+_Result = TypeVar("_Result")
 
 
 class Source(NamedTuple):
@@ -32,6 +37,9 @@ class Source(NamedTuple):
 class Corpus:
     train: list[Sample]
     val: list[Sample]
+    proposals: dict[Sample, Boxes] = field(default_factory=dict)
+    outlines: dict[Sample, tuple[list[Outline], list[Outline]]] = field(default_factory=dict)
+    """A sample's own objects, and the others that the teacher found."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -48,11 +56,7 @@ def load_corpus(train: Sequence[Source], val: Sequence[Source], recipe: DataReci
     count = len(samples)
     samples += [sample for source in val for sample in read_dataset(*source)[: recipe.val_images]]
     samples = filter_classes(samples, recipe.classes, recipe.exclude_classes)
-    pool = ThreadPoolExecutor(usable_cpus())
-    try:
-        checked = list(tqdm(pool.map(_check, samples), "Checking images", len(samples), leave=False, disable=None))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    checked = _for_each(_check, samples, "Checking images", usable_cpus())
     training, validation = ([each for each in part if len(each.boxes)] for part in (checked[:count], checked[count:]))
     if not val:
         held_out = min(recipe.val_images, max(1, len(training) // 10))
@@ -64,6 +68,30 @@ def load_corpus(train: Sequence[Source], val: Sequence[Source], recipe: DataReci
             "needs at least one; add data, and check that boxes are in pixels and the class filter leaves some"
         )
     return Corpus(training, validation)
+
+
+def with_extras(corpus: Corpus, recipe: Recipe) -> Corpus:
+    """Add the proposals and outlines that the recipe asks for. Both are slow the first time, and then cached."""
+    if "proposal" in recipe.boxes.kinds:
+        from .selective_search import selective_search
+
+        samples = corpus.train[:: math.ceil(len(corpus.train) / recipe.data.search_images)] + corpus.val
+        found = _for_each(lambda each: selective_search(each, _SEARCH_SIDE), samples, "Selective Search", usable_cpus())
+        corpus = replace(corpus, proposals=dict(zip(samples, found, strict=True)))
+    if recipe.data.teacher:
+        from .teacher import outline_objects
+
+        outlines = _for_each(outline_objects, corpus.train, "Outlining objects", threads=1)
+        corpus = replace(corpus, outlines=dict(zip(corpus.train, outlines, strict=True)))
+    return corpus
+
+
+def _for_each(job: Callable[[Sample], _Result], samples: list[Sample], title: str, threads: int) -> list[_Result]:
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return list(tqdm(pool.map(job, samples), title, len(samples), leave=False, disable=None))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _check(sample: Sample) -> Sample:

@@ -19,7 +19,8 @@ from runtime.cpus import usable_cpus
 from runtime.errors import InputError
 
 from .checkpoint import WEIGHTS_FILE, load_checkpoint, load_weights
-from .corpus import Corpus, Source, load_corpus
+from .closeup import CloseUp
+from .corpus import Corpus, Source, load_corpus, with_extras
 from .precision import default_precision, keep_strided_depthwise_in_fp32
 from .recipe import Recipe, recipe_from_dict, recipe_to_dict
 from .resume import STATE_FILE, SafetensorsIO, SaveState
@@ -69,9 +70,10 @@ def fit(
     on_cpu = trainer.strategy.root_device.type == "cpu"
     if on_cpu and trainer.precision != "32-true":
         keep_strided_depthwise_in_fp32(model)
-    workers = hardware.workers if hardware.workers is not None else 0 if on_cpu else min(8, cpus)
+    workers = hardware.workers if hardware.workers is not None else 0 if on_cpu else min(16, cpus - 1)
     if trainer.is_global_zero:
         logger.info("Training on %d images, validating on %d.", len(corpus.train), len(corpus.val))
+    corpus = with_extras(corpus, recipe)
     task = UbbrTask(model, recipe, corpus, out, workers)
     with contextlib.redirect_stdout(sys.stderr):  # Lightning draws its progress bar on stdout.
         trainer.fit(task, ckpt_path=out / STATE_FILE if resuming else None)
@@ -107,21 +109,41 @@ def _trainer(recipe: Recipe, out: Path, hardware: Hardware) -> lightning.Trainer
 
 def _initial_model(recipe: Recipe, resuming: bool) -> UBBR:
     init = "random" if resuming else recipe.train.init
-    model = UBBR(recipe.model, pretrained=init == "imagenet")
-    if init not in ("imagenet", "random"):
-        load_weights(model, load_checkpoint(init).model.state_dict(), repr(init))
-    trunk = model.encoder.trunk
-    trunk.freeze(recipe.train.freeze_stride, recipe.train.freeze_depthwise)
-    if recipe.train.trunk_lr == 0:
-        trunk.requires_grad_(False)
-    return model.train()
+    if init in ("imagenet", "random"):
+        model = UBBR(recipe.model, recipe.closeup, pretrained=init == "imagenet")
+    else:
+        model, start = UBBR(recipe.model), load_checkpoint(init).model
+        load_weights(model.encoder, start.encoder.state_dict(), repr(init))
+        load_weights(model.head, start.head.state_dict(), repr(init))
+        if recipe.closeup.enabled:
+            model.closeup = _initial_closeup(recipe, start)
+    for trunk in model.trunks():
+        trunk.freeze(recipe.train.freeze_stride, recipe.train.freeze_depthwise, recipe.train.freeze_norm)
+        if recipe.train.trunk_lr == 0:
+            trunk.requires_grad_(False)
+    model.train()
+    if recipe.train.freeze_first_stage:
+        model.encoder.requires_grad_(False).eval()
+        model.head.requires_grad_(False).eval()
+    return model
+
+
+def _initial_closeup(recipe: Recipe, start: UBBR) -> CloseUp:
+    """One-stage weights gain a close-up stage. Its trunk starts from theirs if it is of that kind, else from ImageNet."""
+    alike = (recipe.closeup.trunk, recipe.closeup.trunk_args) == (recipe.model.trunk, recipe.model.trunk_args)
+    closeup = CloseUp(recipe.closeup, pretrained=start.closeup is None and not alike)
+    if start.closeup is not None:
+        load_weights(closeup, start.closeup.state_dict(), repr(recipe.train.init))
+    elif alike:
+        closeup.trunk.load_state_dict(start.encoder.trunk.state_dict(), strict=False)  # The two may skip other blocks.
+    return closeup
 
 
 def _check_same_run(state: dict[str, Any], recipe: Recipe, corpus: Corpus, out: Path) -> None:
     saved, wanted = recipe_to_dict(recipe_from_dict(state["recipe"])), recipe_to_dict(recipe)
     changes = [
         f"{section}.{key} = {value!r}"
-        for section in ("model", "boxes", "data", "train")
+        for section in ("model", "closeup", "boxes", "data", "train")
         for key, value in saved[section].items()
         if wanted[section][key] != value and key not in ("steps", "minutes")
     ]

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from runtime.errors import InputError
-from runtime.geometry import Boxes, Size, clip, iou, pairwise_iou, sides
+from runtime.geometry import Boxes, Size, clip, iou, sides
 
-if TYPE_CHECKING:  # Measuring needs `jitter` on an install without the train extra.
-    from .recipe import BoxKind, BoxRecipe
-
-KINDS: tuple[BoxKind, ...] = ("rough", "sloppy", "near", "exact")
 # How far each side moves outward, as a share of the box.
-_SIDE_MOVES = {"sloppy": (-0.05, 0.25), "near": (-0.08, 0.08), "exact": (0.0, 0.0)}
+_SIDE_MOVES = {"sloppy": (-0.05, 0.25), "near": (-0.08, 0.08), "shaky": (-0.25, 0.25), "exact": (0.0, 0.0)}
+_STEADY_SIDES = 0.4  # The share of a shaky box's sides that move a tenth as far.
 
 
 def jitter(
     truth: Boxes,
-    kind: BoxKind,
+    kind: str,
     size: Size,
     rng: np.random.Generator,
     alpha: float = 0.35,
@@ -30,6 +25,8 @@ def jitter(
     if kind == "rough":
         return clip(_rough(truth, rng, alpha, beta, t), size)
     moves = rng.uniform(*_SIDE_MOVES[kind], size=truth.shape) * np.tile(sides(truth), 2) * (-1, -1, 1, 1)
+    if kind == "shaky":
+        moves[rng.random(truth.shape) < _STEADY_SIDES] *= 0.1
     return clip((truth + moves).astype(truth.dtype), size)
 
 
@@ -46,21 +43,3 @@ def _rough(truth: Boxes, rng: np.random.Generator, alpha: float, beta: float, t:
         boxes[todo] = np.hstack([centres - half, centres + half])
         todo = todo[iou(boxes[todo], truth[todo]) < t]
     raise InputError(f"almost no random box reaches IoU {t}; lower boxes.t, boxes.alpha or boxes.beta")
-
-
-def training_pairs(
-    truth: Boxes, weights: Boxes, size: Size, rng: np.random.Generator, recipe: BoxRecipe
-) -> tuple[Boxes, Boxes]:
-    """Input boxes for one image, and the target of each: the true box that it overlaps most (equation 3).
-
-    Each object gets `per_object` boxes. Where that passes `per_image`, objects are drawn by their weights instead.
-    """
-    sources = np.repeat(np.arange(len(truth)), recipe.per_object)
-    if recipe.per_image is not None and len(sources) > recipe.per_image:
-        sources = rng.choice(len(truth), recipe.per_image, p=weights / weights.sum())
-    shares = np.array([recipe.kinds.get(kind, 0.0) for kind in KINDS])
-    kinds = rng.choice(len(KINDS), len(sources), p=shares / shares.sum())
-    rough = (recipe.alpha, recipe.beta, recipe.t)
-    boxes = np.vstack([jitter(truth[sources[kinds == n]], kind, size, rng, *rough) for n, kind in enumerate(KINDS)])
-    boxes = boxes[sides(boxes).min(axis=1) > 0]  # With t = 0, a box can miss the image altogether.
-    return boxes, truth[pairwise_iou(boxes, truth).argmax(axis=1)]

@@ -12,24 +12,28 @@ from pydantic import ConfigDict, Field, PositiveInt, TypeAdapter, ValidationErro
 from pydantic.dataclasses import dataclass
 
 from runtime.errors import InputError, one_line
+from runtime.kinds import Kind
 
 RECIPES = Path(__file__).parent / "recipes"
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
-BoxKind = Literal["rough", "sloppy", "near", "exact"]
 _CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 # Checkpoints store every field, so a default may change. A new field's default must mean the old behaviour.
 
 
 @dataclass(frozen=True, config=_CHECKED)
-class ModelRecipe:
+class TrunkRecipe:
     trunk: str = "resnet101"
     trunk_args: dict[str, Any] = Field(default_factory=dict)
     levels: Annotated[tuple[int, ...], Field(min_length=1)] = (3,)
     skip: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, config=_CHECKED)
+class ModelRecipe(TrunkRecipe):
     neck_width: PositiveInt | None = None
     neck_stride: PositiveInt = 8
     head: Literal["linear", "edge"] = "linear"
@@ -45,13 +49,24 @@ class ModelRecipe:
 
 
 @dataclass(frozen=True, config=_CHECKED)
+class CloseUpRecipe(TrunkRecipe):
+    enabled: bool = False
+    size: Annotated[int, Field(ge=32, le=512, multiple_of=32)] = 128
+    width: Annotated[int, Field(ge=4, multiple_of=4)] = 128
+    layers: PositiveInt = 3
+    map_width: PositiveInt = 32
+    first_looks: PositiveInt = 16
+    second_looks: PositiveInt = 8
+
+
+@dataclass(frozen=True, config=_CHECKED)
 class BoxRecipe:
     alpha: Share = 0.35
     beta: Annotated[float, Field(ge=0, lt=1)] = 0.5
     t: Annotated[float, Field(ge=0, le=0.9)] = 0.3
     per_object: PositiveInt = 50
     per_image: PositiveInt | None = None
-    kinds: Annotated[dict[BoxKind, Positive], Field(min_length=1)] = Field(default={"rough": 1.0})
+    kinds: Annotated[dict[Kind, Positive], Field(min_length=1)] = Field(default={"rough": 1.0})
 
 
 @dataclass(frozen=True, config=_CHECKED)
@@ -61,11 +76,16 @@ class DataRecipe:
     class_balance: Share = 0.0
     min_side: Positive = 2.0
     val_images: PositiveInt = 300
+    search_images: PositiveInt = 10_000
     flip: Share = 0.0
     transpose: Share = 0.0
     scales: Annotated[tuple[Positive, ...], Field(min_length=1)] = (1.0,)
     min_crop: Annotated[float, Field(gt=0, le=1)] = 1.0
+    square: bool = False
     degrade: Share = 0.0
+    teacher: bool = False
+    rotate: Share = 0.0
+    paste: Share = 0.0
 
 
 @dataclass(frozen=True, config=_CHECKED)
@@ -79,6 +99,8 @@ class TrainRecipe:
     clip_norm: Positive | None = None
     freeze_stride: Annotated[int, Field(ge=0)] = 4
     freeze_depthwise: bool = False
+    freeze_norm: bool = True
+    freeze_first_stage: bool = False
     schedule: Literal["plateau", "cosine"] = "plateau"
     patience: Annotated[int, Field(ge=0)] = 2
     warmup_steps: Annotated[int, Field(ge=0)] = 0
@@ -96,16 +118,26 @@ class RefineRecipe:
     iterations: Annotated[int, Field(ge=1, le=100)] = 3
     settle_iou: Annotated[float, Field(gt=0, le=1)] = 1.0
     min_side: NonNegative = 0.0
+    min_far: Share = 0.2
+    second_opinion: Annotated[float, Field(ge=0, le=100)] = 0.0
+    caution: Annotated[float, Field(ge=1, le=100)] = 1.0
+    min_gain: Share = 0.01
+    priors: dict[str, dict[Kind, Positive]] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True, config=_CHECKED)
 class Recipe:
     name: str
     model: ModelRecipe = Field(default_factory=ModelRecipe)
+    closeup: CloseUpRecipe = Field(default_factory=CloseUpRecipe)
     boxes: BoxRecipe = Field(default_factory=BoxRecipe)
     data: DataRecipe = Field(default_factory=DataRecipe)
     train: TrainRecipe = Field(default_factory=TrainRecipe)
     refine: RefineRecipe = Field(default_factory=RefineRecipe)
+
+    def __post_init__(self) -> None:
+        if self.train.freeze_first_stage and not self.closeup.enabled:
+            raise ValueError("train.freeze_first_stage leaves nothing to train without closeup.enabled")
 
 
 _ADAPTER = TypeAdapter(Recipe)

@@ -1,8 +1,9 @@
-"""UBBR's training and validation steps, as Lightning runs them."""
+"""The training and validation steps of both stages, as Lightning runs them."""
 
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,16 @@ from runtime.errors import InputError
 from .batches import Batch, TrainingBatches, ValidationBatches
 from .box_coding import apply_deltas
 from .checkpoint import WEIGHTS_FILE, Checkpoint, save_checkpoint
+from .closeup_loss import closeup_scores
 from .corpus import Corpus
 from .losses import LOSSES, box_iou
 from .recipe import Recipe, recipe_to_dict
+from .rounding import rounded_for_fp16
 from .schedule import Progress
 from .ubbr import UBBR
+
+_SCORES = ("loss", "iou_before", "iou")
+_CLOSEUP_SCORES = ("kind_loss", "side_loss", "closeup_iou")
 
 
 class UbbrTask(lightning.LightningModule):
@@ -35,22 +41,23 @@ class UbbrTask(lightning.LightningModule):
         self.model, self.recipe, self.corpus, self.out, self.workers = model, recipe, corpus, out, workers
         self.loss = LOSSES[recipe.train.loss]
         self.progress = Progress()
-        self.batches = TrainingBatches(corpus.train, recipe, model.resizing)
+        self.batches = TrainingBatches(corpus, recipe, model.resizing)
 
     def train_dataloader(self) -> DataLoader[Batch]:
         world, first = self.trainer.world_size, self.global_step
         numbers = range(first * world + self.global_rank, (first + self.recipe.train.epoch_steps) * world, world)
-        return DataLoader(self.batches, batch_size=None, sampler=numbers, num_workers=self.workers)
+        on_gpu = self.device.type == "cuda"
+        return DataLoader(self.batches, batch_size=None, sampler=numbers, num_workers=self.workers, pin_memory=on_gpu)
 
     def val_dataloader(self) -> DataLoader[Batch]:
-        batches = ValidationBatches(self.corpus.val, self.recipe, self.model.resizing)
+        batches = ValidationBatches(self.corpus, self.recipe, self.model.resizing)
         # With fewer images than processes, some are scored twice: Lightning needs a batch in every process.
         numbers = range(self.global_rank % len(batches), len(batches), self.trainer.world_size)
         return DataLoader(batches, batch_size=None, sampler=numbers, num_workers=self.workers)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         train = self.recipe.train
-        trunk = set(self.model.encoder.trunk.parameters())
+        trunk = {each for trunk in self.model.trunks() for each in trunk.parameters()}
         trained = [each for each in self.model.parameters() if each.requires_grad]
         groups = [
             {"params": [each for each in trained if each not in trunk]},
@@ -71,7 +78,7 @@ class UbbrTask(lightning.LightningModule):
         self.log("lr", train.lr * factor)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        loss = self.loss(self.model(batch.pixels, batch.boxes, batch.image_index), batch.boxes, batch.targets)
+        loss = self._scores(batch)["loss"]
         if not loss.isfinite():
             raise InputError(
                 f"the loss became {loss.item()} at step {self.global_step}; lower train.lr, in a new --out"
@@ -86,22 +93,20 @@ class UbbrTask(lightning.LightningModule):
         self.log("done", self.progress.fraction(self.global_step, self.recipe.train), prog_bar=True)
 
     def on_validation_epoch_start(self) -> None:
-        self.totals = torch.zeros(4, device=self.device)
+        self.totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=self.device))
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         if not len(batch.boxes):
             return
-        deltas = self.model(batch.pixels, batch.boxes, batch.image_index)
-        loss = self.loss(deltas, batch.boxes, batch.targets)
-        before, after = (
-            box_iou(each, batch.targets).mean() for each in (batch.boxes, apply_deltas(deltas, batch.boxes))
-        )
-        self.totals += torch.stack([torch.ones_like(loss), loss, before, after]) * len(deltas)
+        self.totals["boxes"] += len(batch.boxes)
+        for name, value in self._scores(batch).items():
+            self.totals[name] += value * len(batch.boxes)
 
     def on_validation_epoch_end(self) -> None:
-        totals = self.trainer.strategy.reduce(self.totals, reduce_op="sum")
-        loss, before, after = (totals[1:] / totals[0]).tolist()
-        scores = {"val_loss": loss, "val_iou_before": before, "val_iou": after}
+        names = ["boxes", *_SCORES, *(_CLOSEUP_SCORES if self.model.closeup else ())]
+        totals = self.trainer.strategy.reduce(torch.stack([self.totals[name] for name in names]), reduce_op="sum")
+        scores = {f"val_{name}": (total / totals[0]).item() for name, total in zip(names[1:], totals[1:], strict=True)}
+        loss, before, after = (scores[f"val_{name}"] for name in _SCORES)
         best = self.progress.record(loss, self.recipe.train)
         self._stop_if_finished()
         if not self.trainer.is_global_zero:
@@ -111,10 +116,12 @@ class UbbrTask(lightning.LightningModule):
         done = min(1.0, self.progress.fraction(self.global_step, self.recipe.train))
         self.print(
             f"Step {self.global_step}, {done:.0%} done: validation loss {loss:.4f}, IoU {before:.3f} -> {after:.3f}"
+            + (f", close-up {scores['val_closeup_iou']:.3f}" if self.model.closeup else "")
             + (" (best, saved)" if best else "")
         )
         if best:
-            save_checkpoint(Checkpoint(self.model, self.recipe, self._history() | scores), self.out / WEIGHTS_FILE)
+            checkpoint = Checkpoint(rounded_for_fp16(self.model), self.recipe, self._history() | scores)
+            save_checkpoint(checkpoint, self.out / WEIGHTS_FILE)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["progress"] = asdict(self.progress)
@@ -123,6 +130,15 @@ class UbbrTask(lightning.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.progress = Progress(**checkpoint["progress"])
+
+    def _scores(self, batch: Batch) -> dict[str, Tensor]:
+        deltas = self.model(batch.pixels, batch.boxes, batch.image_index)
+        loss, moved = self.loss(deltas, batch.boxes, batch.targets), apply_deltas(deltas.detach(), batch.boxes)
+        before, after = (box_iou(each, batch.targets).mean() for each in (batch.boxes, moved))
+        if self.model.closeup is None:
+            return dict(zip(_SCORES, (loss, before, after), strict=True))
+        closeup = closeup_scores(self.model.closeup, batch, moved, self.recipe.closeup)
+        return dict(zip(_SCORES + _CLOSEUP_SCORES, (loss + closeup.loss, before, after, *closeup[1:]), strict=True))
 
     def _stop_if_finished(self) -> None:
         if self.progress.finished(self.global_step, self.recipe.train):

@@ -10,9 +10,10 @@ from torchvision.ops import RoIAlign
 from runtime.resizing import Resizing
 
 from .box_coding import apply_deltas, centres_and_sides, corners
+from .closeup import CloseUp
 from .heads import HEADS
 from .neck import TopDownNeck
-from .recipe import ModelRecipe
+from .recipe import CloseUpRecipe, ModelRecipe
 from .trunk import Trunk
 
 
@@ -60,11 +61,17 @@ class Head(nn.Module):
 
 
 class UBBR(nn.Module):
-    def __init__(self, recipe: ModelRecipe, pretrained: bool = False) -> None:
+    """The paper's network, and the close-up stage that follows it if the recipe has one."""
+
+    def __init__(self, recipe: ModelRecipe, closeup: CloseUpRecipe | None = None, pretrained: bool = False) -> None:
         super().__init__()
         self.encoder = Encoder(recipe, pretrained)
         self.head = Head(recipe, self.encoder.channels, self.encoder.stride)
+        self.closeup = CloseUp(closeup, pretrained) if closeup and closeup.enabled else None
         self.resizing = Resizing(recipe.short_side, recipe.max_side, multiple=max(self.encoder.trunk.strides))
+
+    def trunks(self) -> list[Trunk]:
+        return [module for module in self.modules() if isinstance(module, Trunk)]
 
     def forward(self, pixels: Tensor, boxes: Tensor, image_index: Tensor) -> Tensor:
         """Offsets (N, 4) for boxes on a batch of images."""

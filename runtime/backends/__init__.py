@@ -2,20 +2,61 @@
 
 from __future__ import annotations
 
+import logging
+import os
+from collections.abc import Callable
+from importlib.util import find_spec
+
 from ..bundle import Bundle
-from ..errors import BackendError
-from .base import Backend, DeviceTensor
-from .onnx_runtime import OnnxRuntimeBackend
+from ..errors import BackendError, InputError
+from ..gpu import has_nvidia_driver
+from ..gpu.tensorrt_api import MODULES
+from .base import Backend, DeviceTensor, Options
+from .onnx_runtime import OnnxRuntimeBackend, OnnxRuntimeCudaBackend, offers_cuda
 
-__all__ = ["BACKENDS", "Backend", "DeviceTensor", "open_backend"]
+__all__ = ["BACKENDS", "Backend", "DeviceTensor", "Options", "open_backend"]
 
-BACKENDS = {OnnxRuntimeBackend.name: OnnxRuntimeBackend}
+logger = logging.getLogger("tightbox")
 
 
-def open_backend(name: str, bundle: Bundle, threads: int) -> Backend:
-    """A backend asked for by name runs or raises. It never gives way to another."""
-    if name == "auto":
-        name = OnnxRuntimeBackend.name
-    if name not in BACKENDS:
+def _tensorrt(bundle: Bundle, options: Options) -> Backend:
+    from .tensorrt import TensorRtBackend
+
+    return TensorRtBackend(bundle, options)
+
+
+BACKENDS: dict[str, Callable[[Bundle, Options], Backend]] = {
+    "tensorrt": _tensorrt,
+    "onnxruntime-cuda": OnnxRuntimeCudaBackend,
+    "onnxruntime": OnnxRuntimeBackend,
+}
+"""Best first."""
+
+
+def open_backend(name: str, bundle: Bundle, options: Options, test: Callable[[Backend], object]) -> Backend:
+    """A backend asked for by name runs or raises. "auto" takes the first that opens and, on a GPU, passes `test`."""
+    if not isinstance(name, str) or (name != "auto" and name not in BACKENDS):
         raise BackendError(f"there is no backend {name!r}; choose from auto, {', '.join(BACKENDS)}")
-    return BACKENDS[name](bundle, threads)
+    if options.precision == "fp16" or options.engines is not None or options.device == "pycuda":
+        if name not in ("auto", "tensorrt"):
+            raise InputError(f"fp16, engines and pycuda are for the tensorrt backend, not {name}; choose that one")
+        name = "tensorrt"
+    if name != "auto":
+        return BACKENDS[name](bundle, options)
+    for candidate in _gpu_candidates():
+        try:
+            backend = BACKENDS[candidate](bundle, options)
+            test(backend)
+        except BackendError as error:
+            logger.warning("Passing over the %s backend: %s", candidate, error)
+        else:
+            return backend
+    return OnnxRuntimeBackend(bundle, options)
+
+
+def _gpu_candidates() -> list[str]:
+    """Those that are installed, on a machine with a GPU. Without one, this costs no import."""
+    if not has_nvidia_driver() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return []
+    installed = {"tensorrt": any(map(find_spec, MODULES)), "onnxruntime-cuda": offers_cuda()}
+    return [name for name, there in installed.items() if there]

@@ -1,4 +1,4 @@
-"""ONNX Runtime on the CPU."""
+"""ONNX Runtime, on the CPU or through CUDA."""
 
 from __future__ import annotations
 
@@ -8,20 +8,36 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..bundle import Bundle
+from ..bundle import GRAPHS, Bundle
 from ..errors import BackendError, BundleError, one_line
-from .base import Backend, DeviceTensor
+from ..gpu import has_nvidia_driver
+from .base import Backend, DeviceTensor, Options
+
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_GPU_CURE = (
+    'run: pip uninstall onnxruntime onnxruntime-gpu, then: pip install "tightbox[gpu]" "onnxruntime-gpu[cuda,cudnn]"'
+)
 
 
 class OnnxRuntimeBackend(Backend):
     name = "onnxruntime"
 
-    def __init__(self, bundle: Bundle, threads: int) -> None:
-        self._sessions = {graph: _open_session(bundle, graph, threads) for graph in bundle.graphs}
-        self._outputs = {graph: [each.name for each in s.get_outputs()] for graph, s in self._sessions.items()}
+    def __init__(self, bundle: Bundle, options: Options) -> None:
+        self._sessions = {graph: self._open(bundle, graph, options) for graph in bundle.graphs}
+        self._keep_features_on: tuple[str, int] = ("cpu", 0)
+
+    def _open(self, bundle: Bundle, graph: str, options: Options) -> Any:
+        ort, data = import_onnxruntime(), bundle.read_graph(graph)
+        try:
+            return ort.InferenceSession(data, session_options(options.threads), [_CPU], enable_fallback=False)
+        except Exception as error:  # Its errors share no base class.
+            raise BundleError(
+                f"ONNX Runtime {ort.__version__} cannot load the {graph} of bundle {str(bundle.folder)!r} "
+                f"({one_line(error)}); upgrade ONNX Runtime, or export the bundle again"
+            ) from error
 
     def run(self, graph: str, **inputs: NDArray[Any] | DeviceTensor) -> dict[str, DeviceTensor]:
-        session, outputs = self._sessions[graph], self._outputs[graph]
+        session, outputs = self._sessions[graph], GRAPHS[graph]
         # A binding borrows an array's memory, so the array must be contiguous and must outlive the run.
         arrays = {name: np.ascontiguousarray(each) for name, each in inputs.items() if isinstance(each, np.ndarray)}
         binding = session.io_binding()  # One a call: sessions are thread-safe, and bindings are not.
@@ -31,13 +47,57 @@ class OnnxRuntimeBackend(Backend):
             else:
                 binding.bind_ortvalue_input(name, value)
         for name in outputs:
-            binding.bind_output(name)
+            binding.bind_output(name, *(self._keep_features_on if name == "features" else ("cpu", 0)))
         session.run_with_iobinding(binding)
         return dict(zip(outputs, binding.get_outputs(), strict=True))
 
     def download(self, tensor: DeviceTensor) -> NDArray[Any]:
         array: NDArray[Any] = tensor.numpy()
         return array
+
+
+class OnnxRuntimeCudaBackend(OnnxRuntimeBackend):
+    name = "onnxruntime-cuda"
+    chunk = 64
+
+    def __init__(self, bundle: Bundle, options: Options) -> None:
+        if not offers_cuda():
+            raise BackendError(f"ONNX Runtime is missing, or is the build with no CUDA; {_GPU_CURE}")
+        if not has_nvidia_driver():
+            raise BackendError("there is no NVIDIA driver; check that nvidia-smi works here, or use another backend")
+        if hasattr(ort := import_onnxruntime(), "preload_dlls"):  # It finds CUDA and cuDNN in their wheels.
+            ort.preload_dlls()
+        super().__init__(bundle, options)
+        self._keep_features_on = ("cuda", int(options.device))
+
+    def _open(self, bundle: Bundle, graph: str, options: Options) -> Any:
+        ort, data = import_onnxruntime(), bundle.read_graph(graph)
+        # TF32 would cost parity, and the default search times every convolution anew for each shape of photo.
+        settings = {"device_id": int(options.device), "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+        try:
+            providers = [(_CUDA, settings), _CPU]
+            session = ort.InferenceSession(data, session_options(options.threads), providers, enable_fallback=False)
+        except Exception as error:
+            raise BackendError(f"ONNX Runtime cannot start on CUDA ({one_line(error):.300}); {_GPU_CURE}") from error
+        if _CUDA not in session.get_providers():  # It falls back to the CPU with only a line in its log.
+            raise BackendError(f"ONNX Runtime cannot load CUDA or cuDNN; {_GPU_CURE}")
+        return session
+
+    def run(self, graph: str, **inputs: NDArray[Any] | DeviceTensor) -> dict[str, DeviceTensor]:
+        try:
+            return super().run(graph, **inputs)
+        except Exception as error:
+            raise BackendError(
+                f"ONNX Runtime failed on CUDA ({one_line(error):.300}); run 'tightbox doctor'"
+            ) from error
+
+
+def offers_cuda() -> bool:
+    """The GPU build says yes even where there is no GPU."""
+    try:
+        return _CUDA in import_onnxruntime().get_available_providers()
+    except BackendError:
+        return False
 
 
 def import_onnxruntime() -> Any:
@@ -64,14 +124,3 @@ def session_options(threads: int) -> Any:
     # Each graph has its own pool. Left spinning after a run, one would take the cores from the next graph's.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return options
-
-
-def _open_session(bundle: Bundle, graph: str, threads: int) -> Any:
-    ort, data = import_onnxruntime(), bundle.read_graph(graph)
-    try:
-        return ort.InferenceSession(data, session_options(threads), ["CPUExecutionProvider"], enable_fallback=False)
-    except Exception as error:  # Its errors share no base class.
-        raise BundleError(
-            f"ONNX Runtime {ort.__version__} cannot load the {graph} of bundle {str(bundle.folder)!r} "
-            f"({one_line(error)}); upgrade ONNX Runtime, or export the bundle again"
-        ) from error

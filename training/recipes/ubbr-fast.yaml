@@ -1,4 +1,4 @@
-# The small model that ships: a mobile trunk, a stride-8 map and a head that looks for edges.
+# Both stages of the model that ships. Its batches and budget are sized for a CPU.
 model:
   trunk: mobilenetv3_large_100.ra_in1k
   levels: [1, 2, 3, 4]
@@ -9,36 +9,58 @@ model:
   head_width: 64
   roi_size: 14
   context: 2.0
-  short_side: 384
+  short_side: 320
   max_side: 1280
+closeup:
+  enabled: true
+  trunk: mobilenetv3_large_100.ra_in1k
+  levels: [1, 2, 3]
+  skip: [blocks.5, blocks.6]
+  size: 128
+  width: 112
+  layers: 3
+  map_width: 32
+  first_looks: 12
+  second_looks: 4
 boxes:
   per_object: 16
-  per_image: 32
+  per_image: 16
   # The paper trains on rough boxes alone, and so learns that every box must move.
-  kinds: {rough: 0.55, sloppy: 0.17, near: 0.16, exact: 0.12}
+  kinds: {exact: 0.12, near: 0.19, sloppy: 0.16, shaky: 0.1, rough: 0.19, proposal: 0.24}
 data:
   class_balance: 0.3
   min_side: 8
+  val_images: 100
   flip: 0.5
-  transpose: 0.1
-  scales: [0.67, 0.83, 1.0]
-  min_crop: 0.6
-  degrade: 0.7
+  transpose: 0.08
+  scales: [1.0, 1.2]
+  min_crop: 0.75
+  square: true
+  degrade: 0.5
+  paste: 0.4
 train:
   optimizer: adamw
   lr: 2.0e-3
-  trunk_lr: 2.0e-4
+  trunk_lr: 4.0e-4
   weight_decay: 0.05
-  clip_norm: 5.0
+  clip_norm: 10.0
   freeze_stride: 4
-  freeze_depthwise: true # Their weight gradients are very slow on a CPU.
   schedule: cosine
-  warmup_steps: 100
-  batch_size: 4
-  steps: 30000
-  minutes: 88
-  epoch_steps: 500
+  warmup_steps: 200
+  batch_size: 3
+  steps: 100000
+  minutes: 78
+  epoch_steps: 1500
 refine: # Chosen on the tuning images.
-  iterations: 1 # A second pass costs good boxes more than it gains on rough ones.
-  settle_iou: 0.85 # The model's own error is about this large.
-  min_side: 12 # Below this, it harms all but the roughest boxes.
+  iterations: 1
+  settle_iou: 0.85
+  min_side: 16
+  min_far: 0.15
+  second_opinion: 4.0
+  caution: 3.5
+  min_gain: 0.005
+  priors:
+    default: {exact: 0.3, near: 0.37, sloppy: 0.165, shaky: 0.005, rough: 0.07, proposal: 0.09}
+    rough: {exact: 0.01, near: 0.03, sloppy: 0.05, shaky: 0.06, rough: 0.5, proposal: 0.35}
+    loose: {exact: 0.03, near: 0.07, sloppy: 0.83, shaky: 0.04, rough: 0.02, proposal: 0.01}
+    close: {exact: 0.3, near: 0.62, sloppy: 0.02, shaky: 0.04, rough: 0.01, proposal: 0.01}

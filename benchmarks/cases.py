@@ -1,0 +1,74 @@
+"""The boxes that accuracy is measured on: several kinds of input box for each object of a photo."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from peers import detections
+
+from runtime.datasets import Sample
+from runtime.extras import require_extra
+from runtime.geometry import Boxes, Size, clip, pairwise_iou, sides
+from training.jitter import jitter
+
+JITTERS = ("rough", "sloppy", "near", "exact")
+REAL = ("Selective Search", "DETR")
+OBJECTS_A_PHOTO = 8  # So that a few crowded photos do not decide the mean.
+MIN_SIDE = 12
+
+
+class Case(NamedTuple):
+    """One row an input box."""
+
+    sample: Sample
+    size: Size
+    kinds: np.ndarray
+    given: Boxes
+    truth: Boxes
+    mixed: np.ndarray
+    """The rows that make up a source with four exact boxes to one rough: one of those two for each object."""
+
+
+def make_case(sample: Sample, kinds: Sequence[str], seed: int) -> Case | None:
+    """A photo's boxes depend on its name and the seed alone, so cached answers serve any choice of photos."""
+    size = sample.read_image().size
+    everything = clip(sample.boxes, size)
+    scored = np.flatnonzero(~sample.difficult & (sides(everything).min(axis=1) >= MIN_SIDE))[:OBJECTS_A_PHOTO]
+    if not len(scored):
+        return None
+
+    def dice(purpose: str) -> np.random.Generator:
+        return np.random.default_rng([seed, zlib.crc32(ascii((sample.path.name, purpose)).encode())])
+
+    is_rough = dice("mixed").random(len(everything)) < 0.2
+    parts = []
+    for kind in kinds:
+        if kind in JITTERS:
+            objects, given = scored, jitter(everything[scored], kind, size, dice(kind))
+        else:
+            objects, given = _real_boxes(sample, kind, everything, scored, dice(kind))
+        mixed = kind == np.where(is_rough[objects], "rough", "exact")
+        parts.append((np.full(len(objects), kind), given.astype(np.float32), everything[objects], mixed))
+    return Case(sample, size, *map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _real_boxes(
+    sample: Sample, kind: str, everything: Boxes, scored: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, Boxes]:
+    """For each object that has one, a random box that overlaps it more than any other object."""
+    if kind == "DETR":
+        boxes, low, high = detections(sample), 0.5, 1.0
+    else:
+        with require_extra("bench"):
+            from training.selective_search import selective_search
+        boxes, low, high = selective_search(sample, max_side=640), 0.4, 0.7
+    if not len(boxes):
+        return scored[:0], boxes
+    overlaps = pairwise_iou(boxes, everything)
+    best = overlaps.max(axis=1)
+    fits = (overlaps.argmax(axis=1) == scored[:, None]) & (best >= low) & (best <= high)
+    found = fits.any(axis=1)
+    return scored[found], boxes[(fits * rng.random(fits.shape)).argmax(axis=1)[found]]

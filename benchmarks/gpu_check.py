@@ -1,0 +1,204 @@
+"""Check our GPU code on the GPU at hand, and time the RoI-Align kernel against torchvision's.
+
+It needs PyTorch, cuda-bindings, NumPy and Pillow, and no network or data. Backends are tested if they are installed.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from reporting import print_table, save_json
+from torch import Tensor
+
+from runtime import TightboxError
+from runtime.doctor import examine
+from runtime.gpu.borrowing import borrow
+from runtime.gpu.driver import adopt, import_driver, open_cuda
+from runtime.gpu.memory import Device
+from runtime.gpu.pictures import DevicePicture, Pixels
+from runtime.gpu.roi_align import RoiAlign
+from runtime.picture import HostPicture, Picture
+
+# Features, boxes, bins a side, sampling ratio.
+WORKLOADS = {
+    "head, 16 boxes": ((1, 48, 42, 54), 16, 14, 2),
+    "head, 64 boxes": ((1, 48, 42, 54), 64, 14, 2),
+    "head, 1,000 boxes": ((1, 48, 42, 54), 1000, 14, 2),
+    "close-up, 16 boxes": ((16, 3, 187, 187), 16, 128, 1),
+    "close-up, 64 boxes": ((64, 3, 187, 187), 64, 128, 1),
+    "ubbr-paper, 300 boxes": ((1, 1024, 40, 52), 300, 7, 2),
+    "adaptive sampling, 300 boxes": ((1, 256, 100, 132), 300, 7, 0),
+}
+TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-3}
+
+
+def reference(features: Tensor, boxes: Tensor, index: Tensor, bins: int, ratio: int) -> Tensor:
+    """RoI-Align in float64, as a product of each box's row weights, its map and its column weights."""
+
+    def weights(low: float, high: float, cells: int) -> Tensor:
+        count = ratio or int(np.ceil((high - low) / bins))
+        places = low - 0.5 + (torch.arange(bins * count).double() + 0.5) * (high - low) / (bins * count)
+        tents = (1 - (places.clamp(0, cells - 1)[:, None] - torch.arange(cells)).abs()).clamp(min=0)
+        return (tents * ((places >= -1) & (places <= cells))[:, None]).view(bins, count, cells).mean(dim=1).cuda()
+
+    height, width = features.shape[2:]
+    return torch.stack(
+        [
+            weights(y1, y2, height) @ features[image].double() @ weights(x1, x2, width).T
+            for (x1, y1, x2, y2), image in zip(boxes.tolist(), index.tolist(), strict=True)
+        ]
+    )
+
+
+def microseconds(enqueue: Callable[[], Any]) -> float:
+    """The median of 25 replays of a CUDA graph of 20 calls, so that the host's cost of a launch is left out."""
+    enqueue()
+    graph, times = torch.cuda.CUDAGraph(), []
+    with torch.cuda.graph(graph):
+        for _ in range(20):
+            enqueue()
+    for _ in range(25):
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) * 1000 / 20)
+    return float(np.median(times))
+
+
+def pool(features: Tensor, boxes: Tensor, index: Tensor, out: Tensor, ratio: int) -> Tensor:
+    pointers, half = [each.data_ptr() for each in (features, boxes, index, out)], out.dtype == torch.float16
+    stream = torch.cuda.current_stream().cuda_stream
+    RoiAlign(out.shape[2], out.shape[3], ratio, 1.0).launch(
+        open_cuda(0), pointers, features.shape, len(boxes), half, stream
+    )
+    return out
+
+
+def check_kernel(shape: tuple[int, ...], count: int, bins: int, ratio: int, dtype: torch.dtype) -> dict[str, Any]:
+    features, size = torch.rand(shape).to("cuda", dtype), torch.tensor(shape[:1:-1])
+    extents = (torch.rand(count, 2) * 0.8 + 0.1) * size
+    corners = (torch.rand(count, 2) * 1.2 - 0.1) * (size - extents)  # Some reach past the map.
+    boxes, index = torch.cat([corners, corners + extents], dim=1).cuda(), (torch.arange(count) % shape[0]).int().cuda()
+    out = torch.full((count, shape[1], bins, bins), torch.nan, dtype=dtype, device="cuda")
+    ours = partial(pool, features, boxes, index, out, ratio)
+    error = (ours() - reference(features, boxes, index, bins, ratio)).abs().max().item()
+    result = {"passed": error <= TOLERANCES[dtype], "error": error, "us": microseconds(ours)}
+    if find_spec("torchvision"):
+        from torchvision.ops import roi_align
+
+        theirs = partial(roi_align, features, torch.cat([index[:, None], boxes], 1).to(dtype), bins, 1.0, ratio, True)
+        result |= {"torchvision_error": (theirs() - ours()).abs().max().item(), "torchvision_us": microseconds(theirs)}
+    return result
+
+
+def wild_boxes_are_safe() -> bool:
+    values = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30, -1e8, 1e8, 0, 5])
+    boxes = values[torch.randint(len(values), (500, 4))].cuda()
+    index, features = torch.randint(-2, 4, (500,)).int().cuda(), torch.rand(2, 11, 9, 13).cuda()
+    outputs = [pool(features, boxes, index, torch.full((500, 11, 3, 3), -1.0).cuda(), ratio) for ratio in (0, 2)]
+    return all(bool(((each >= 0) & (each <= 1.001)).all()) for each in outputs)
+
+
+def _same_pixels(device: Device, picture: Picture, host: HostPicture) -> bool:
+    regions, factors = np.array([[3, 5, 90, 70], [0, 0, 60, 84]]), np.array([[1, 2], [12, 6]])
+    resized, tiles = picture.resized((160, 128)), picture.tiles(regions, factors, 100)
+    with device.working() as work:
+        resized, tiles = work.download(resized), work.download(tiles)
+    expected = host.tiles(regions, factors, 100)
+    return np.array_equal(resized, host.resized((160, 128))) and np.array_equal(
+        tiles[:, :66, :61], expected[:, :66, :61]
+    )
+
+
+def _noise(seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).integers(0, 256, (501, 715, 3), np.uint8)
+
+
+def upload_matches_pillow(device: Device, seed: int = 0) -> bool:
+    with device.working() as work:
+        picture = DevicePicture(device, Pixels.of(work.upload(_noise(seed))))
+    return _same_pixels(device, picture, HostPicture(_noise(seed)))
+
+
+def gpu_images_match_pillow(device: Device) -> bool:
+    """A channels-first tensor seen as channels-last, through DLPack and through the CUDA array interface."""
+    tensor = torch.tensor(_noise(1)).permute(2, 0, 1).contiguous().cuda().permute(1, 2, 0)
+    images = (tensor, SimpleNamespace(__cuda_array_interface__=tensor.__cuda_array_interface__))
+    return all(
+        _same_pixels(device, borrow(device, image, order).owned(), HostPicture(_noise(1), order))
+        for image in images
+        for order in ("rgb", "bgr")
+    )
+
+
+def threads_share_a_device(device: Device) -> bool:
+    with ThreadPoolExecutor(8) as threads:
+        return all(threads.map(partial(upload_matches_pillow, device), range(64)))
+
+
+def a_cuda_graph_replays(device: Device) -> bool:
+    with device.working() as work:
+        arrays = (np.zeros((1, 8, 4, 4), np.float32), np.array([[0, 0, 4, 4]], np.float32), np.zeros(1, np.int32))
+        tensors = [*map(work.upload, arrays), work.empty((1, 8, 2, 2), np.float32)]
+        pointers = [each.pointer for each in tensors]
+        launch = partial(RoiAlign(2, 2, 2, 1.0).launch, work.cuda, pointers, (1, 8, 4, 4), 1, False, work.stream)
+        launch()
+        replay = work.cuda.capture(launch, work.stream)
+        work.write(tensors[0], arrays[0] + 7)
+        replay()
+        return bool(np.allclose(work.download(tensors[3]), 7))
+
+
+def an_apps_own_context_works(device: Device) -> bool:
+    """A context that is not the primary one, as pycuda makes."""
+    driver = import_driver()
+    make = driver.cuCtxCreate
+    _, context = (
+        make(None, 0, device.cuda.device) if hasattr(driver, "CUctxCreateParams") else make(0, device.cuda.device)
+    )
+    passed = upload_matches_pillow(Device(adopt(int(context)))) and int(driver.cuCtxGetCurrent()[1]) == int(context)
+    driver.cuCtxPopCurrent()
+    return passed
+
+
+def main(out: Path) -> int:
+    device = Device(open_cuda(0))
+    torch.manual_seed(0)
+    kernel = {
+        f"{name}, fp{torch.finfo(dtype).bits}": check_kernel(*workload, dtype)
+        for name, workload in WORKLOADS.items()
+        for dtype in TOLERANCES
+    }
+    plumbing = (upload_matches_pillow, gpu_images_match_pillow, threads_share_a_device, a_cuda_graph_replays)
+    checks = {each.__name__: each(device) for each in (*plumbing, an_apps_own_context_works)}
+    checks |= {"wild_boxes_are_safe": wild_boxes_are_safe(), "kernel": all(each["passed"] for each in kernel.values())}
+    doctor = examine()
+    save_json(out, {"gpu": doctor["gpu"], "checks": checks, "kernel": kernel, "doctor": doctor})
+
+    rows = (
+        [name, f"{each['error']:.0e}", f"{each['us']:.1f}", f"{each.get('torchvision_us', np.nan) / each['us']:.1f}x"]
+        for name, each in kernel.items()
+    )
+    print_table(f"RoI-Align on {doctor['gpu']}", ["workload", "error", "microseconds", "speed over torchvision"], rows)
+    results = [[name.replace("_", " "), "passed" if passed else "FAILED"] for name, passed in checks.items()]
+    results += [[name, "passed" if each["works"] else each["cause"]] for name, each in doctor["backends"].items()]
+    print_table("Checks and backends", ["what", "result"], results)
+    return not all(checks.values())
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(Path(sys.argv[1] if len(sys.argv) > 1 else "out/gpu-check.json")))
+    except TightboxError as error:
+        sys.exit(f"Error: {error}")

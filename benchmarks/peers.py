@@ -1,0 +1,86 @@
+"""What we are measured against, and the detector whose boxes we are given. Slow answers are cached on disk."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from runtime.datasets import Sample
+from runtime.extras import require_extra
+from runtime.geometry import Boxes, clip, sides
+from training.memo import Arrays, remembered
+
+SAM = "facebook/sam2.1-hiera-tiny"
+DETR = "facebook/detr-resnet-50"
+_GRABCUT_SIDE = 160
+
+
+@cache
+def _pretrained(model: str, processor: str, name: str) -> tuple[Any, Any]:
+    with require_extra("bench"):
+        import torch  # noqa: F401  (transformers imports without it, and fails later)
+        import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    network, prepare = (getattr(transformers, each).from_pretrained(name) for each in (model, processor))
+    return network.eval().requires_grad_(False), prepare
+
+
+def sam(image: Image.Image, boxes: Boxes) -> Boxes:
+    """The box of SAM's mask for each box. The image is encoded once, however many boxes it has."""
+    model, processor = _pretrained("Sam2Model", "Sam2Processor", SAM)
+    inputs = processor(images=image, input_boxes=[boxes.tolist()], return_tensors="pt")
+    outputs = model(**inputs, multimask_output=False)
+    masks = processor.post_process_masks(outputs.pred_masks, inputs["original_sizes"])[0][:, 0].numpy()
+    return np.array([Image.fromarray(mask).getbbox() or box for mask, box in zip(masks, boxes, strict=True)])
+
+
+def grabcut(image: Image.Image, boxes: Boxes) -> Boxes:
+    """The box of GrabCut's foreground after five rounds, on 1.5 times each box and at most 160 px a side."""
+    with require_extra("bench"):
+        import cv2
+
+    answers = boxes.astype(np.float64)
+    for answer, box in zip(answers, boxes, strict=True):
+        window = clip(box + np.tile(sides(box), 2) * (-0.25, -0.25, 0.25, 0.25), image.size)
+        width, height = np.maximum(sides(window) * min(1, _GRABCUT_SIDE / sides(window).max()), 4).round().astype(int)
+        pixels = np.array(image.resize((width, height), Image.Resampling.BILINEAR, tuple(window.tolist())))
+        scale, corner = np.tile((width, height) / sides(window), 2), np.tile(window[:2], 2)
+        left, top, right, bottom = ((box - corner) * scale).round().astype(int)
+        mask = np.full((height, width), cv2.GC_BGD, np.uint8)
+        mask[top:bottom, left:right] = cv2.GC_PR_FGD
+        if min(np.count_nonzero(mask), np.count_nonzero(mask == 0)) < 10:  # Too few pixels to model a colour by.
+            continue
+        cv2.setRNGSeed(0)
+        cv2.grabCut(pixels, mask, (0, 0, 0, 0), np.zeros((1, 65)), np.zeros((1, 65)), 5, cv2.GC_INIT_WITH_MASK)
+        if found := Image.fromarray(mask & 1).getbbox():
+            answer[:] = found / scale + corner
+    return answers
+
+
+PEERS: dict[str, Callable[[Image.Image, Boxes], Boxes]] = {"GrabCut": grabcut, "SAM": sam}
+
+
+def peer_answers(name: str, sample: Sample, boxes: Boxes) -> Boxes:
+    def ask() -> Arrays:
+        return {"boxes": PEERS[name](sample.read_image(), boxes)}
+
+    return remembered(name.lower(), sample.path, boxes.tobytes(), ask)["boxes"]
+
+
+def detections(sample: Sample) -> Boxes:
+    """DETR's boxes that score over 0.7, at a short side of 480."""
+
+    def detect() -> Arrays:
+        model, processor = _pretrained("DetrForObjectDetection", "AutoImageProcessor", DETR)
+        image = sample.read_image()
+        inputs = processor(images=image, size={"shortest_edge": 480, "longest_edge": 800}, return_tensors="pt")
+        found = processor.post_process_object_detection(model(**inputs), 0.7, [image.size[::-1]])[0]
+        return {"boxes": clip(found["boxes"].numpy(), image.size)}
+
+    return remembered("detr", sample.path, DETR.encode(), detect)["boxes"]

@@ -1,0 +1,128 @@
+"""What fp16 and int8 graphs cost in accuracy, run in ONNX Runtime on the CPU. int8 is calibrated on the skipped photos."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import click
+import numpy as np
+from cases import JITTERS, Case, make_case
+from reporting import print_table, save_json
+from tqdm import tqdm
+
+from runtime import InputError, Refiner
+from runtime.backends import Options
+from runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from runtime.bundle import MANIFEST, Bundle, read_bundle, write_bundle
+from runtime.cli import run
+from runtime.datasets import read_dataset
+from runtime.extras import require_extra
+from runtime.geometry import iou
+
+CALIBRATION_PHOTOS = 24
+
+
+class Recorder(OnnxRuntimeBackend):
+    def __init__(self, bundle: Bundle) -> None:
+        super().__init__(bundle, Options(threads=1))
+        self.inputs: dict[str, list[dict[str, Any]]] = defaultdict(list)
+
+    def run(self, graph: str, **inputs: Any) -> dict[str, Any]:
+        arrays = {name: each if isinstance(each, np.ndarray) else each.numpy().copy() for name, each in inputs.items()}
+        self.inputs[graph].append(arrays)
+        return super().run(graph, **inputs)
+
+
+def int8_graphs(bundle: Bundle, cases: Sequence[Case], scratch: Path) -> dict[str, bytes]:
+    """Symmetric Q/DQ around each convolution, with a scale for each output channel: the form that TensorRT takes."""
+    from onnx import inliner, load_from_string
+
+    recorder = Recorder(bundle)
+    from onnxruntime import quantization  # Only now, so that our backend has switched its telemetry off.
+
+    logging.getLogger().setLevel(logging.ERROR)
+    for case in cases:
+        Refiner(bundle.folder, recorder).refine(case.sample.read_image(), case.given[:8], iterations=1)
+    graphs = {}
+    for name, inputs in recorder.inputs.items():
+        quantization.quantize_static(
+            inliner.inline_local_functions(load_from_string(bundle.read_graph(name))),
+            scratch / "int8.onnx",
+            SimpleNamespace(get_next=lambda left=inputs: left.pop() if left else None),
+            op_types_to_quantize=["Conv"],
+            per_channel=True,
+            extra_options={"ActivationSymmetric": True},
+        )
+        graphs[name] = (scratch / "int8.onnx").read_bytes()
+    return graphs
+
+
+def with_graphs(bundle: Bundle, graphs: dict[str, bytes], folder: Path) -> Refiner:
+    closeup = json.loads((bundle.folder / MANIFEST).read_bytes()).get("closeup")
+    write_bundle(folder, graphs, bundle.resizing, bundle.defaults, closeup, {})
+    return Refiner(folder, "onnxruntime")
+
+
+def score(refiners: dict[str, Refiner], cases: Sequence[Case]) -> dict[str, dict[str, float]]:
+    found: dict[str, dict[str, list[Any]]] = {name: defaultdict(list) for name in refiners}
+    for case in tqdm(cases, disable=None):
+        image = case.sample.read_image()
+        for name, refiner in refiners.items():
+            start = time.perf_counter()
+            found[name]["iou"].append(iou(refiner.refine(image, case.given).boxes, case.truth))
+            found[name]["seconds"].append([time.perf_counter() - start])
+            found[name]["forced"].append(refiner.refine(image, case.given, iterations=1).boxes)
+    columns = {name: {key: np.concatenate(each) for key, each in parts.items()} for name, parts in found.items()}
+    return {
+        name: {
+            "mean IoU": float(column["iou"].mean()),
+            "IoU lost": float((columns["fp32"]["iou"] - column["iou"]).mean()),
+            "forced pass, 99th percentile px": float(
+                np.percentile(np.abs(column["forced"] - columns["fp32"]["forced"]).max(axis=1), 99)
+            ),
+            "time over fp32's": float(column["seconds"].sum() / columns["fp32"]["seconds"].sum()),
+        }
+        for name, column in columns.items()
+    }
+
+
+@click.command(help=__doc__)
+@click.argument("annotations", type=click.Path(path_type=Path))
+@click.option("--model", type=click.Path(path_type=Path), help="A bundle. Default: the shipped one.")
+@click.option("--skip", type=click.IntRange(1), default=CALIBRATION_PHOTOS, show_default=True)
+@click.option("--limit", type=click.IntRange(1), default=100, show_default=True)
+@click.option("--out", type=click.Path(path_type=Path), default="out", help="Folder for precisions.json.")
+def main(annotations: Path, model: Path | None, skip: int, limit: int, out: Path) -> None:
+    with require_extra("train"):
+        from runtime.gpu.rewriting import rewrite
+    bundle, samples = read_bundle(model), read_dataset(annotations)
+    calibration, cases = (
+        [case for sample in part if (case := make_case(sample, JITTERS, seed=0))]
+        for part in (samples[:skip][:CALIBRATION_PHOTOS], samples[skip:][:limit])
+    )
+    if not calibration or not cases:
+        raise InputError("no photo with an object is left on one side of --skip; change it")
+    with tempfile.TemporaryDirectory() as scratch:
+        half = {name: rewrite(bundle.read_graph(name), "fp16").SerializeToString() for name in bundle.graphs}
+        refiners = {
+            "fp32": Refiner(model, "onnxruntime"),
+            "fp16": with_graphs(bundle, half, Path(scratch, "fp16")),
+            "int8": with_graphs(bundle, int8_graphs(bundle, calibration, Path(scratch)), Path(scratch, "int8")),
+        }
+    results = score(refiners, cases)
+    rows = ([name, *(f"{each:.4f}" for each in row.values())] for name, row in results.items())
+    print_table(f"{sum(len(case.given) for case in cases)} boxes of four kinds", ["graphs", *results["fp32"]], rows)
+    save_json(out / "precisions.json", {"photos": len(cases), "precisions": results})
+
+
+if __name__ == "__main__":
+    sys.exit(run(main))

@@ -1,0 +1,40 @@
+"""A contact sheet of the boxes that refining harmed most."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from runtime.datasets import Sample
+from runtime.drawing import draw_boxes
+from runtime.geometry import Boxes, iou
+
+_CELL, _CAPTION, _COLUMNS = 220, 20, 8
+
+
+def draw_worst(photos: Sequence[Sample], kinds: np.ndarray, given: Boxes, refined: Boxes, truth: Boxes) -> Image.Image:
+    """A row for each kind of input. Each argument has an entry for each box."""
+    before, after, names = iou(given, truth), iou(refined, truth), list(dict.fromkeys(kinds.tolist()))
+    sheet = Image.new("RGB", (_COLUMNS * (_CELL + 4), len(names) * (_CELL + _CAPTION) + _CAPTION), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
+    pen.text((2, 2), "Orange: given. Green: returned. White: true.", "black", font)
+    for line, kind in enumerate(names):
+        rows = np.flatnonzero(kinds == kind)
+        for column, row in enumerate(rows[np.argsort((after - before)[rows])][:_COLUMNS]):
+            left, top = column * (_CELL + 4), _CAPTION + line * (_CELL + _CAPTION)
+            sheet.paste(_cell(photos[row].read_image(), np.stack([given[row], refined[row], truth[row]])), (left, top))
+            pen.text((left + 2, top + _CELL + 1), f"{kind}: {before[row]:.2f} to {after[row]:.2f}", "black", font)
+    return sheet
+
+
+def _cell(image: Image.Image, boxes: Boxes) -> Image.Image:
+    low, high = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
+    side = int((high - low).max() * 1.4) + 4
+    left, top = ((low + high - side) / 2).astype(int).tolist()
+    crop = image.crop((left, top, left + side, top + side)).resize((_CELL, _CELL), Image.Resampling.BICUBIC)
+    boxes = (boxes - (left, top, left, top)) * _CELL / side
+    cell = draw_boxes(crop, boxes[:1], boxes[1:2])
+    ImageDraw.Draw(cell).rectangle(boxes[2].tolist(), outline="white")
+    return cell

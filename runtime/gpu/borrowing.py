@@ -1,0 +1,59 @@
+"""Reading an image where it lies on the GPU, through `__cuda_array_interface__` or DLPack."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..images import check_array
+from .memory import Device
+from .pictures import DevicePicture, Pixels
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_size_t),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("dtype", ctypes.c_uint8 * 4),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+_DL_UINT8 = [1, 8, 1, 0]
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def borrow(device: Device, image: Any, channel_order: str) -> DevicePicture:
+    with device.working() as work:
+        if hasattr(image, "__dlpack__"):
+            # Its library makes our stream wait for the work that is still writing the image.
+            owner = image.__dlpack__(stream=work.stream)
+            tensor = _DLTensor.from_address(_capsule_pointer(owner, b"dltensor"))
+            pointer, is_uint8 = tensor.data + tensor.byte_offset, list(tensor.dtype) == _DL_UINT8
+            shape, strides = tensor.shape[: tensor.ndim], tensor.strides[: tensor.ndim] if tensor.strides else None
+        else:
+            owner, interface = image, image.__cuda_array_interface__
+            pointer, is_uint8 = interface["data"][0], np.dtype(interface["typestr"]) == np.uint8
+            shape, strides = interface["shape"], interface.get("strides")
+            if interface.get("stream"):
+                work.cuda.synchronize(interface["stream"])
+            elif interface["version"] < 3:  # It has no way to name its stream.
+                work.cuda.wait_for_all_streams()
+        if not is_uint8:
+            raise InputError("an image on the GPU must be uint8; scale it to 0 to 255 and convert it there")
+        height, width, channels = check_array(np.broadcast_to(np.uint8(0), shape), channel_order).shape
+        if not work.cuda.holds(pointer):
+            raise InputError(f"the image is not on GPU {work.cuda.device}, as the Refiner is; move it, or set device=")
+    down, across, *rest = strides or (width * channels, channels, 1)
+    step = rest[0] if channels > 1 else 0
+    if channel_order == "bgr":
+        pointer, step = pointer + 2 * step, -step
+    return DevicePicture(device, Pixels(pointer, (down, across, step), (width, height), owner))

@@ -1,0 +1,174 @@
+"""Engines on disk: plain files, each with its metadata beside it. They are a cache, and are rebuilt when stale."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ..bundle import Bundle, read_bundle
+from ..cache import cache_folder
+from ..errors import BackendError, InputError, one_line
+from ..writing import write_atomically
+from .driver import Cuda, open_cuda
+from .tensorrt_api import import_tensorrt, is_rtx, version_of
+
+PRECISIONS = ("fp16", "fp32")
+USUAL_BOXES, MOST_BOXES = 16, 64
+_RECIPE = 1  # Raise it when the rewriting, the profiles or the plugin's fields change.
+
+
+@dataclass(frozen=True)
+class Engines:
+    """The engines of one bundle, for one TensorRT, GPU and precision."""
+
+    bundle: Bundle
+    trt: Any
+    precision: str
+    gpu: Cuda | int
+    """A GPU that is here, or the compute capability of one that is not."""
+    out: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
+
+    @property
+    def sm(self) -> int:
+        return self.gpu if isinstance(self.gpu, int) else self.gpu.sm
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that an engine is tied to. TensorRT-RTX's serve every GPU of their compute capability."""
+        return {
+            "model": {name: checksum for name, (_, checksum) in self.bundle.graphs.items()},
+            "preprocessing": [*vars(self.bundle.resizing).values(), self.bundle.closeup and self.bundle.closeup.size],
+            "tensorrt": version_of(self.trt),
+            "gpu": f"sm_{self.sm}" if is_rtx(self.trt) or isinstance(self.gpu, int) else self.gpu.name,
+            "system": sys.platform,
+            "precision": self.precision,
+            "recipe": _RECIPE,
+        }
+
+    @property
+    def folder(self) -> Path:
+        return self.out or cache_folder("engines") / _digest(self.identity)
+
+    def path(self, graph: str) -> Path:
+        return self.folder / f"{graph}.{self.precision}.engine"
+
+    def read(self) -> dict[str, bytes] | str:
+        """The engines, checked; or else why they cannot be used."""
+        engines = {}
+        for graph in self.bundle.graphs:
+            try:
+                stored = json.loads(self.path(graph).with_suffix(".json").read_bytes())
+                engines[graph] = self.path(graph).read_bytes()
+                differing = [key for key, value in self.identity.items() if stored.get(key) != value]
+            except FileNotFoundError:
+                return "there are none yet"
+            except (AttributeError, OSError, ValueError) as error:
+                return f"{self.path(graph).name} or its metadata cannot be read: {one_line(error)}"
+            if differing:
+                return f"they were built for another {differing[0]}"
+            if stored.get("sha256") != hashlib.sha256(engines[graph]).hexdigest():
+                return f"{self.path(graph).name} fails its checksum"
+        return engines
+
+    def build(self, progress: bool = False) -> dict[str, bytes]:
+        """Two processes may build at once. Each file is replaced whole, and a checksum ties it to its metadata."""
+        if not find_spec("onnx"):
+            raise BackendError('building engines needs onnx, which is missing; run: pip install "tightbox[tensorrt]"')
+        timings = cache_folder("timings") / _digest([self.identity["tensorrt"], self.identity["gpu"]])
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".building-", dir=self.folder) as scratch:
+                self._run_builder(Path(scratch).absolute(), timings, progress)
+                engines = {graph: Path(scratch, graph).read_bytes() for graph in self.bundle.graphs}
+                if measured := Path(scratch, "timings").read_bytes():
+                    write_atomically(timings, measured)
+            for graph, engine in engines.items():
+                metadata = {**self.identity, "sha256": hashlib.sha256(engine).hexdigest()}
+                write_atomically(self.path(graph), engine)
+                write_atomically(self.path(graph).with_suffix(".json"), json.dumps(metadata, indent=2).encode())
+        except OSError as error:
+            raise BackendError(
+                f"cannot write engines to {str(self.folder)!r} ({one_line(error)}); "
+                "choose another folder, or point TIGHTBOX_CACHE at one that can be written"
+            ) from error
+        return engines
+
+    def _run_builder(self, scratch: Path, timings: Path, progress: bool) -> None:
+        job = {
+            "bundle": str(self.bundle.folder),
+            "rtx": is_rtx(self.trt),
+            "precision": self.precision,
+            "sm": self.sm,
+            "device": 0 if isinstance(self.gpu, int) else self.gpu.device,
+            "out": str(scratch),
+            "timings": str(timings),
+            "progress": progress,
+        }
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        if is_rtx(self.trt):
+            _link_rtx_library(scratch, environment)
+        command = [sys.executable, "-P", "-c", f"from {__package__}.building import main; main()", json.dumps(job)]
+        errors = None if progress and sys.stderr.isatty() else subprocess.PIPE
+        done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=errors, errors="replace")
+        if (scratch / "error.txt").exists():
+            raise BackendError((scratch / "error.txt").read_text(encoding="utf-8"))
+        if done.returncode:
+            last = (done.stderr or "").strip().rpartition("\n")[2]
+            raise BackendError(
+                f"TensorRT's builder died with status {done.returncode} ({last:.300}); try another version of it"
+            )
+
+
+def _link_rtx_library(folder: Path, environment: dict[str, str]) -> None:
+    """At a plugin node its parser opens libtensorrt_rtx.so, a name that the wheel lacks, and aborts without it."""
+    spec = find_spec("tensorrt_rtx_libs")
+    for library in Path(spec.origin).parent.glob("libtensorrt_rtx.so.*") if spec and spec.origin else ():
+        (folder / "libtensorrt_rtx.so").symlink_to(library)
+        environment["LD_LIBRARY_PATH"] = os.pathsep.join(
+            filter(None, [str(folder), environment.get("LD_LIBRARY_PATH")])
+        )
+        return
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:20]
+
+
+def build_engines(
+    model: str | os.PathLike[str] | None = None,
+    precision: str = "fp16",
+    sm: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    device: int = 0,
+    progress: bool = False,
+) -> list[Path]:
+    """Build a bundle's TensorRT engines, and return their paths.
+
+    Args:
+        model: A bundle folder. None is the shipped one.
+        precision: "fp16" or "fp32". Boxes are fp32 in both.
+        sm: Build for this compute capability, such as 89, with no GPU. It needs TensorRT-RTX.
+        out: A folder, to give to `Refiner` as `engines`. None is the cache, where `Refiner` looks by default.
+        device: The GPU to build for, if there is no `sm`.
+        progress: Draw a bar on stderr, if it is a terminal.
+    """
+    bundle, trt = read_bundle(model), import_tensorrt(rtx_only=sm is not None)
+    try:
+        gpu = open_cuda(device) if sm is None else int(sm)
+    except BackendError as error:
+        raise BackendError(f"{error}; or build with no GPU by naming its compute capability, as in --sm 89") from error
+    engines = Engines(bundle, trt, precision, gpu, None if out is None else Path(out))
+    engines.build(progress)
+    return [engines.path(graph) for graph in bundle.graphs]

@@ -1,0 +1,59 @@
+"""Running the close-up stage: a uint8 tile is cut for each box on the host, and the graph crops it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .backends import Backend
+from .bundle import CloseUp
+from .geometry import Boxes, Floats, sides
+from .picture import Picture
+
+# A crop that skips pixels aliases. So whole pixels are averaged first, until it shrinks its tile by no more than this.
+_MOST_SHRINK = 2**0.5
+_FACTORS = np.unique([base << power for base in (1, 3) for power in range(28)])  # Few, so that boxes can share them.
+
+
+class Look(NamedTuple):
+    """What the close-up stage made of some boxes."""
+
+    kinds: Floats
+    """(N, kinds): how well each kind of error fits, before any prior."""
+    sides: Floats
+    """(N, moving kinds, 4, bins): where each side of the object lies, if the error is of that kind."""
+
+
+@dataclass(frozen=True)
+class Viewer:
+    backend: Backend
+    closeup: CloseUp
+    picture: Picture
+
+    def look(self, views: Boxes, given: Boxes) -> Look:
+        """Look at one or more boxes that lie inside the picture. `given` holds the caller's box for each."""
+        chunk = self.backend.chunk
+        runs = [self._run(views[at : at + chunk], given[at : at + chunk]) for at in range(0, len(views), chunk)]
+        return Look(*(np.concatenate(each).astype(np.float64) for each in zip(*runs, strict=True)))
+
+    def _run(self, views: Boxes, given: Boxes) -> tuple[Floats, Floats]:
+        reach = sides(views) * (self.closeup.context - 1) / 2
+        windows = views + np.hstack([-reach, reach])
+        factors = _FACTORS[np.searchsorted(_FACTORS, sides(windows) / (self.closeup.size * _MOST_SHRINK))]
+        low = (np.floor(windows[:, :2] / factors) - 1).clip(0).astype(np.int64)
+        high = np.minimum(np.ceil(windows[:, 2:] / factors) + 1, np.ceil(self.picture.size / factors)).astype(np.int64)
+        tiles = self.picture.tiles(np.hstack([low, high]), factors, largest_tile(self.closeup))
+
+        boxes = {"boxes": views, "given": given, "bounds": np.array([0, 0, *self.picture.size])}
+        inputs = {
+            name: (each / np.tile(factors, 2) - np.tile(low, 2)).astype(np.float32) for name, each in boxes.items()
+        }
+        outputs = self.backend.run("closeup", tiles=tiles, **inputs)
+        return self.backend.download(outputs["kinds"]), self.backend.download(outputs["sides"])
+
+
+def largest_tile(closeup: CloseUp) -> int:
+    """A window, rounded outward, with a pixel's margin and the repeated edge that keeps samples off the padding."""
+    return int(closeup.size * _MOST_SHRINK) + 6

@@ -1,0 +1,46 @@
+"""An image and its feature map."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .backends import Backend, DeviceTensor
+from .bundle import Defaults
+from .geometry import Boxes, Size, rescale
+from .passes import run_passes
+from .picture import Picture
+from .resizing import Resizing
+
+
+class Scene:
+    """What `Refiner.encode` returns. Its map stays in the backend, so it serves only the `Refiner` that made it."""
+
+    def __init__(self, picture: Picture, resizing: Resizing, backend: Backend) -> None:
+        self.picture, self.backend = picture, backend
+        self._input_size = resizing.size_for(picture.size)
+        self._features: DeviceTensor = None
+
+    @property
+    def size(self) -> Size:
+        """Width and height of the upright image."""
+        return self.picture.size
+
+    def features(self) -> DeviceTensor:
+        """The map is made on first use: a photo whose boxes are all close never needs it."""
+        if self._features is None:
+            self._features = self.backend.run("encoder", pixels=self.picture.resized(self._input_size))["features"]
+        return self._features
+
+    def to_input(self, boxes: Boxes) -> Boxes:
+        """From the image's pixels to the encoder's."""
+        return rescale(boxes, self.size, self._input_size)
+
+    def move(self, boxes: Boxes, rule: Defaults) -> Boxes:
+        """The first stage's passes, for boxes that lie inside the image."""
+        start = self.to_input(boxes).astype(np.float32)
+        end = run_passes(self.backend, self.features(), start, self._input_size, rule)
+        moved = (end != start).any(axis=1, keepdims=True)
+        return np.where(moved, rescale(end.astype(np.float64), self._input_size, self.size), boxes)
+
+    def __repr__(self) -> str:
+        return f"Scene(size={self.size})"

@@ -1,0 +1,102 @@
+"""A fake of TensorRT's runtime, which cannot load an engine without a GPU. It tests our call order, not TensorRT.
+
+It takes real engines, and runs in their place the graphs that they were built from, in ONNX Runtime, on the fake
+driver's memory. It fails as the real one does, with False or None, and only has names that the real classes have.
+"""
+
+import threading
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from runtime.bundle import GRAPHS
+from runtime.gpu.building import profiles
+from runtime.gpu.rewriting import rewrite
+from runtime.gpu.tensorrt_api import log_of
+
+
+class FakeRuntime:
+    def __init__(self, trt, driver, bundle):
+        self.trt, self.driver, self.bundle = trt, driver, bundle
+        self.refusals, self.broken, self.executions = 0, False, Counter()
+
+    def __call__(self, logger):
+        return self
+
+    def fail(self, message, result):
+        log_of(self.trt).log(self.trt.ILogger.ERROR, message)
+        return result
+
+    def deserialize_cuda_engine(self, data):
+        if not self.driver.stack or not self.trt.get_plugin_registry().get_creator("TightboxRoiAlign", "1", "tightbox"):
+            return self.fail("no context, or no plugin", None)
+        if self.refusals:
+            self.refusals -= 1
+            return self.fail("the engine is for another device", None)
+        graph = "closeup" if b"bounds" in data and b"tiles" in data else "head" if b"refined" in data else "encoder"
+        return FakeEngine(self, graph)
+
+
+class FakeEngine:
+    def __init__(self, runtime, graph):
+        self.runtime, self.graph = runtime, graph
+        model = rewrite(runtime.bundle.read_graph(graph), "fp32")
+        self.session = onnxruntime.InferenceSession(model.SerializeToString())
+        self.profile = profiles(runtime.bundle, onnx.load_from_string(runtime.bundle.read_graph("head")))[graph]
+
+    def get_tensor_dtype(self, name):
+        return self.runtime.trt.uint8 if name in ("pixels", "tiles") else self.runtime.trt.float32
+
+    def create_execution_context(self):
+        return FakeContext(self)
+
+
+class FakeContext:
+    def __init__(self, engine):
+        self.engine, self.runtime, self.thread = engine, engine.runtime, threading.get_ident()
+        self.shapes, self.addresses, self.has_run = {}, {}, False
+
+    def set_input_shape(self, name, shape):
+        least, _, largest = self.engine.profile[name]
+        if not all(low <= each <= high for low, each, high in zip(least, shape, largest, strict=True)):
+            return self.runtime.fail(f"{shape} is outside the profile", False)
+        self.shapes = {key: each for key, each in self.shapes.items() if key in self.engine.profile} | {name: shape}
+        self.has_run = False
+        return True
+
+    def get_tensor_shape(self, name):
+        if name not in self.shapes:
+            blanks = {key: np.ones(self.shapes[key], self._dtype(key)) for key in self.engine.profile}
+            outputs = zip(GRAPHS[self.engine.graph], self.engine.session.run(None, blanks), strict=True)
+            self.shapes |= {key: each.shape for key, each in outputs}
+        return self.shapes[name]
+
+    def set_tensor_address(self, name, pointer):
+        self.addresses[name] = pointer
+        return pointer in self.runtime.driver.memory
+
+    def execute_async_v3(self, stream):
+        driver, graph = self.runtime.driver, self.engine.graph
+        if threading.get_ident() != self.thread or not driver.stack or set(self.addresses) != set(self.shapes):
+            return self.runtime.fail("another thread, no context, or a tensor with no address", False)
+        if stream in driver.capturing and not self.has_run:
+            return self.runtime.fail("captured before a run with these shapes", False)
+        self.has_run = True
+        self.runtime.executions[graph] += 1
+        frozen = {name: (pointer, self.shapes[name], self._dtype(name)) for name, pointer in self.addresses.items()}
+
+        def execute():
+            # The plugin takes any box. ONNX Runtime's RoiAlign does not promise to, so padding rows are made finite.
+            inputs = {
+                name: np.nan_to_num(driver.array(*frozen[name]), posinf=0, neginf=0) for name in self.engine.profile
+            }
+            for name, each in zip(GRAPHS[graph], self.engine.session.run(None, inputs), strict=True):
+                driver.array(*frozen[name])[...] = each[..., ::-1] if self.runtime.broken else each
+
+        driver.enqueue(stream, execute)
+        return True
+
+    def _dtype(self, name):
+        return self.runtime.trt.nptype(self.engine.get_tensor_dtype(name))

@@ -1,0 +1,128 @@
+"""The plugin and the builder, on the real TensorRT-RTX. No engine is executed."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from kernel_cases import random_case, run_kernel
+from onnx import TensorProto
+
+from runtime import BackendError, Refiner, build_engines
+from runtime.bundle import read_bundle, write_bundle
+from runtime.geometry import iou
+from runtime.gpu import building
+from runtime.gpu.driver import open_cuda
+from runtime.gpu.engines import Engines
+from runtime.gpu.memory import Device
+from runtime.gpu.plugin import register_plugin
+from runtime.gpu.rewriting import rewrite
+from runtime.gpu.tensorrt_api import import_tensorrt
+from training.jitter import jitter
+
+trt = import_tensorrt(rtx_only=True)
+
+
+def described(array):
+    description = trt.PluginTensorDesc()
+    description.dims, description.type = trt.Dims(array.shape), getattr(trt, array.dtype.name)
+    return description
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_plugin_remade_from_its_serialised_fields_launches_the_kernel(fake_cuda, dtype):
+    creator = register_plugin(trt)
+    for seed in range(10):
+        pool, *inputs = random_case(seed, dtype)
+        values = {
+            name: np.array([each], np.float32 if "scale" in name else np.int32) for name, each in vars(pool).items()
+        }
+        fields = [
+            trt.PluginField(name, each, getattr(trt.PluginFieldType, each.dtype.name.upper()))
+            for name, each in values.items()
+        ]
+        built = creator.create_plugin("node", trt.PluginFieldCollection(fields), trt.TensorRTPhase.BUILD)
+        loaded = creator.create_plugin("node", built.clone().get_fields_to_serialize(), trt.TensorRTPhase.RUNTIME)
+        plugin = loaded.attach_to_context(None)
+        assert plugin.pool == pool
+
+        expected = run_kernel(fake_cuda, pool, *inputs)
+        output = fake_cuda.put(np.zeros_like(expected))
+        with Device(open_cuda(0)).working() as work:
+            pointers = list(map(fake_cuda.put, inputs))
+            plugin.enqueue(list(map(described, inputs)), [described(expected)], pointers, [output], 0, work.stream)
+        assert expected.any()
+        np.testing.assert_array_equal(fake_cuda.array(output, expected.shape, dtype), expected)
+
+
+def test_the_command_builds_plain_engines_that_hold_the_plugin(tightbox, tmp_path):
+    paths = tightbox("build", "--precision", "fp16", "--sm", 89, "--out", tmp_path).stdout.split()
+    assert paths == [str(tmp_path / f"{graph}.fp16.engine") for graph in ("encoder", "head", "closeup")]
+    assert len(list(tmp_path.iterdir())) == 6
+    engines = Engines(read_bundle(), trt, "fp16", 89, tmp_path).read()
+    assert [b"TightboxRoiAlign" in each for each in engines.values()] == [False, True, True]
+    assert json.loads((tmp_path / "head.fp16.json").read_text())["gpu"] == "sm_89"
+    assert Engines(read_bundle(), trt, "fp16", 86, tmp_path).read() == "they were built for another gpu"
+    (tmp_path / "head.fp16.engine").write_bytes(engines["head"][:-9])
+    assert "checksum" in Engines(read_bundle(), trt, "fp16", 89, tmp_path).read()
+
+
+def test_a_bundle_of_format_1_builds(one_stage, tmp_path):
+    assert [path.stem for path in build_engines(one_stage.bundle.folder, "fp16", 75, tmp_path)] == [
+        "encoder.fp16",
+        "head.fp16",
+    ]
+
+
+@pytest.mark.parametrize(("args", "words"), [(["--sm", 61], "75, 80, 86, 89"), (["nowhere"], "does not exist")])
+def test_a_build_that_cannot_be_done_leaves_nothing(tightbox, tmp_path, args, words):
+    tightbox("build", *args, "--out", tmp_path, fails=words)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_build_fails_if_the_plugin_was_not_used(one_stage, tmp_path):
+    graphs = {name: one_stage.bundle.read_graph(name) for name in one_stage.bundle.graphs}
+    head = onnx.load_from_string(graphs["head"])
+    pool = next(node for node in head.graph.node if node.domain == "tightbox")
+    next(each for each in pool.attribute if each.name == "plugin_version").s = b"0"
+    graphs["head"] = head.SerializeToString()
+    write_bundle(tmp_path / "bundle", graphs, one_stage.bundle.resizing, one_stage.bundle.defaults, None, {})
+    with pytest.raises(BackendError, match="the head graph"):
+        build_engines(tmp_path / "bundle", "fp32", 89, tmp_path / "engines")
+    assert not list((tmp_path / "engines").iterdir())
+
+
+def test_the_profiles_hold_every_shape_of_photo(refiner):
+    bundle = refiner.bundle
+    shapes = building.profiles(bundle, onnx.load_from_string(bundle.read_graph("head")))
+    for size in [(1, 1), (640, 480), (6000, 40), (3, 9000), (5000, 1250)]:
+        features = refiner.encode(np.zeros(size[::-1], np.uint8)).features().shape()
+        pixels = (1, *bundle.resizing.size_for(size)[::-1], 3)
+        for shape, (least, _, most) in ((pixels, shapes["encoder"]["pixels"]), (features, shapes["head"]["features"])):
+            assert np.all((np.array(least) <= shape) & (np.array(most) >= shape))
+
+
+@pytest.mark.parametrize("graph", ["head", "closeup"])
+def test_in_fp16_the_layers_are_half_and_the_boxes_are_not(refiner, graph):
+    model = onnx.shape_inference.infer_shapes(rewrite(refiner.bundle.read_graph(graph), "fp16"), strict_mode=True)
+    types = {each.name: each.type.tensor_type.elem_type for each in (*model.graph.value_info, *model.graph.output)}
+    assert {types[node.output[0]] for node in model.graph.node if node.op_type == "Conv"} == {TensorProto.FLOAT16}
+    (pool,) = (node for node in model.graph.node if node.domain == "tightbox")
+    assert {types[name] for name in (pool.input[1], *(each.name for each in model.graph.output))} == {TensorProto.FLOAT}
+
+
+def test_fp16_graphs_give_nearly_the_boxes_of_fp32(refiner, real_objects, tmp_path):
+    graphs = {
+        name: rewrite(refiner.bundle.read_graph(name), "fp16").SerializeToString() for name in refiner.bundle.graphs
+    }
+    closeup = json.loads((refiner.bundle.folder / "manifest.json").read_text())["closeup"]
+    write_bundle(tmp_path, graphs, refiner.bundle.resizing, refiner.bundle.defaults, closeup, {})
+    half, errors, losses = Refiner(tmp_path, "onnxruntime"), [], []
+    for image, truth in real_objects:
+        truth = np.resize(truth, (72, 4))
+        given = jitter(truth, "rough", image.shape[1::-1], np.random.default_rng(0))
+        expected, found = (each.refine(image, given, iterations=1).boxes for each in (refiner, half))
+        errors += np.abs(expected - found).max(axis=1).tolist()
+        losses += (iou(expected, truth) - iou(found, truth)).tolist()
+    assert 0 < np.percentile(errors, 99) < 0.5
+    assert np.mean(losses) < 0.002

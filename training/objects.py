@@ -1,0 +1,92 @@
+"""The objects of one training picture, and how they follow it when it is turned, flipped or cut."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from runtime.geometry import Boxes, Size, area, clip
+
+Outline = Sequence[NDArray[np.floating[Any]]]
+"""An object's parts, each a polygon (points, 2) in continuous pixels. It is empty if the shape is not known."""
+
+_MIN_VISIBLE = 0.3
+_WHOLE = 0.92  # With less of its box in view, an object's visible part may lie well inside the clipped box.
+
+
+@dataclass(frozen=True, eq=False)
+class Objects:
+    """One row an object."""
+
+    boxes: Boxes
+    weights: NDArray[np.float64]
+    """How often each is drawn, beside the others."""
+    labelled: NDArray[np.bool_]
+    """True for the dataset's own objects, and false for those that were found or pasted."""
+    outlines: tuple[Outline, ...]
+    proposals: Boxes = field(default_factory=lambda: np.zeros((0, 4), np.float32))
+    """Selective Search boxes of the picture, in no relation to the rows."""
+
+    @classmethod
+    def of(cls, boxes: Boxes, weights: NDArray[np.float64] | None = None) -> Objects:
+        count = len(boxes)
+        return cls(boxes, np.ones(count) if weights is None else weights, np.ones(count, bool), ((),) * count)
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def where(self, keep: NDArray[np.bool_]) -> Objects:
+        outlines = tuple(outline for outline, kept in zip(self.outlines, keep, strict=True) if kept)
+        return Objects(self.boxes[keep], self.weights[keep], self.labelled[keep], outlines, self.proposals)
+
+    def with_unlabelled(self, outlines: Sequence[Outline], weight: float) -> Objects:
+        """These objects and more, each with the box of its outline."""
+        return Objects(
+            np.vstack([self.boxes, *map(bounds, outlines)], dtype=np.float32),
+            np.append(self.weights, [weight] * len(outlines)),
+            np.append(self.labelled, np.zeros(len(outlines), bool)),
+            (*self.outlines, *outlines),
+            self.proposals,
+        )
+
+    def mapped(self, linear: Any, shift: Any) -> Objects:
+        """Where point p goes to p @ linear + shift. After a turn, only an object with an outline has a tight box."""
+        linear, shift = np.array(linear, np.float32), np.array(shift, np.float32)
+        outlines = tuple([part @ linear + shift for part in outline] for outline in self.outlines)
+        if np.count_nonzero(linear) == 2:
+            boxes, proposals = (
+                np.sort(each.reshape(-1, 2, 2) @ linear + shift, axis=1).reshape(-1, 4)
+                for each in (self.boxes, self.proposals)
+            )
+            return replace(self, boxes=boxes, outlines=outlines, proposals=proposals)
+        known = replace(self, outlines=outlines).where(np.array([len(each) > 0 for each in outlines], bool))
+        boxes = np.array([bounds(outline) for outline in known.outlines], np.float32).reshape(-1, 4)
+        return replace(known, boxes=boxes, proposals=self.proposals[:0])
+
+    def inside(self, size: Size) -> Objects:
+        """What a picture of this size shows of them. One that is mostly cut away is dropped."""
+        boxes = clip(self.boxes, size)
+        visible = area(boxes) / np.maximum(area(self.boxes), 1e-9)
+        for row in np.flatnonzero((visible >= _MIN_VISIBLE) & (visible < _WHOLE)):
+            if len(self.outlines[row]):
+                boxes[row] = fill(self.outlines[row], np.array([0, 0, *size]), size).getbbox() or 0
+        return replace(self, boxes=boxes, proposals=clip(self.proposals, size)).where(visible >= _MIN_VISIBLE)
+
+
+def bounds(outline: Outline) -> Boxes:
+    points = np.vstack(outline)
+    return np.concatenate([points.min(axis=0), points.max(axis=0)])
+
+
+def fill(outline: Outline, window: Boxes, size: Size) -> Image.Image:
+    """A window of the picture at this size, 255 on the object and 0 off it."""
+    mask = Image.new("L", size)
+    pen, scale = ImageDraw.Draw(mask), size / (window[2:] - window[:2])
+    for part in outline:
+        pen.polygon(((part - window[:2]) * scale).ravel().tolist(), fill=255)
+    return mask

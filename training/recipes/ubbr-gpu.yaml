@@ -1,0 +1,19 @@
+# ubbr-fast, sized for one data-centre GPU and with SAM as a teacher. It is unverified: it has had only a few CPU steps.
+base: ubbr-fast
+closeup:
+  first_looks: 16
+  second_looks: 6
+boxes:
+  per_object: 32
+  per_image: 32
+data:
+  teacher: true
+  rotate: 0.2
+  paste: 0.5
+train:
+  trunk_lr: 5.0e-4
+  freeze_stride: 0
+  freeze_norm: false
+  batch_size: 40
+  minutes: 16
+  epoch_steps: 3000
