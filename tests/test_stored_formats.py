@@ -1,16 +1,35 @@
 """What a release wrote must open in every later one. Never regenerate tests/stored: add a folder for a new format."""
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from export.torch_backend import torch_refiner
-from runtime import Refiner
+from runtime import Prior, Refiner
 
 
-def test_a_version_1_bundle_and_checkpoint_give_the_boxes_that_they_gave_when_written(root):
-    folder = root / "tests/stored/v1"
+@pytest.fixture(scope="module")
+def image():
     image = Image.new("RGB", (160, 128), (30, 30, 30))
     image.paste((220, 200, 160), (50, 40, 100, 100))
-    for refiner in (Refiner(folder / "bundle"), torch_refiner(folder / "bundle", folder / "model.safetensors")):
+    return image
+
+
+def bundle_and_checkpoint(folder):
+    return Refiner(folder / "bundle"), torch_refiner(folder / "bundle", folder / "model.safetensors")
+
+
+def test_a_version_1_bundle_and_checkpoint_give_the_boxes_that_they_gave_when_written(root, image):
+    for refiner in bundle_and_checkpoint(root / "tests/stored/v1"):
         found = refiner.refine(image, [[40, 50, 90, 115]], iterations=2).boxes
         np.testing.assert_allclose(found, [[50.036, 39.925, 99.864, 99.892]], atol=0.01)
+
+
+def test_a_version_2_bundle_and_checkpoint_and_a_version_1_prior_do_too(root, image):
+    prior = Prior.load(root / "tests/stored/v2/prior.json")
+    assert "98% somewhat off and 0% far off. In those somewhat off, sides are 9% too far out" in str(prior)
+    for refiner in bundle_and_checkpoint(root / "tests/stored/v2"):
+        found = refiner.refine(image, [[40, 50, 90, 115], [44, 36, 107, 109]], prior=prior)
+        expected = [[49.353, 40.5, 100.685, 99.643], [50.037, 40.526, 99.616, 99.453]]
+        np.testing.assert_allclose(found.boxes, expected, atol=0.01)
+        np.testing.assert_allclose(found.quality, [0.9545, 0.9696], atol=0.001)
