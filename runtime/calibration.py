@@ -57,7 +57,8 @@ def learn_prior(parts: Sequence[Evidence], closeup: CloseUp) -> Prior:
         common = _normalised(counts.sum(axis=1, keepdims=True) + 4 * _SHAPE_WEIGHT * trained)
         tilts = (_normalised(counts + _SYMMETRY_WEIGHT * common) + _RARE) / (trained + _RARE)
         tilts /= (tilts * trained).sum(axis=2, keepdims=True)
-    return Prior(shares, tilts, len(kinds), *_summary(shares[1:], tilts * trained))
+    # The words describe the boxes themselves, and not the tilts, which are drawn towards the default.
+    return Prior(shares, tilts, len(kinds), *_summary(shares[1:], _normalised(counts + 1e-9 * trained)))
 
 
 def _summary(shares: Floats, shapes: Floats) -> tuple[float, tuple[float, ...], float]:

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from skimage.filters import gaussian
 
 from runtime import InputError, Prior
 from runtime import refiner as refiner_module
@@ -33,7 +34,7 @@ def test_it_learns_a_habit_that_no_jitter_has(refiner, coins):
     moves = np.random.default_rng(0).normal([-0.2, 0, 0, 0], 0.01, truth.shape)
     boxes = truth + moves * np.tile(sides(truth), 2)
     prior = refiner.calibrate([(coins[0], boxes)])
-    assert prior.offsets[0] > 0.1 > 0.05 > max(map(abs, prior.offsets[1:]))
+    np.testing.assert_allclose(prior.offsets, [0.2 / 1.2, 0, 0, 0], atol=0.03)
     assert re.search(r"left sides are 1\d% too far out", str(prior))
     before, after = (
         iou(refiner.refine(coins[0], boxes[:48], prior=each).boxes, truth[:48]).mean() for each in (None, prior)
@@ -105,12 +106,11 @@ def test_a_damaged_prior(loose, change, words):
         Prior.from_json(json.dumps(document))
 
 
-@pytest.mark.parametrize(("name", "kind"), [("loose", "sloppy"), ("close", "near"), ("rough", "rough")])
-def test_a_named_prior_suits_its_kind_better_than_the_others_do(refiner, coins, name, kind):
-    boxes, truth = source(coins, kind, 2)
+@pytest.mark.parametrize(("name", "kinds"), [("loose", ["sloppy"]), ("close", ["near", "exact"]), ("rough", ["rough"])])
+def test_a_named_prior_suits_its_kinds_best_where_the_picture_is_unclear(refiner, coins, name, kinds):
+    boxes, truth = map(np.vstack, zip(*(source(coins, kind, 2) for kind in kinds), strict=True))
+    murky = np.random.default_rng(0).normal(gaussian(coins[0], 5), 0.15).clip(0, 1)
     scores = {
-        each: iou(refiner.refine(coins[0], boxes, prior=each).boxes, truth).mean()
-        for each in ("loose", "close", "rough")
+        each: iou(refiner.refine(murky, boxes, prior=each).boxes, truth).mean() for each in ("loose", "close", "rough")
     }
-    assert scores[name] > max(scores.values()) - 0.01
-    assert scores[name] > min(scores.values())
+    assert max(scores, key=scores.get) == name
