@@ -1,4 +1,4 @@
-"""What fp16 and int8 graphs cost in accuracy, run in ONNX Runtime on the CPU. int8 is calibrated on the skipped photos."""
+"""What fp16 and int8 graphs cost in accuracy, in ONNX Runtime on the CPU. The skipped photos calibrate int8."""
 
 from __future__ import annotations
 

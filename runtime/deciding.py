@@ -88,7 +88,7 @@ class _Case:
         self.views = np.repeat(given[:, None], len(MOVING), axis=1)
 
     def hear_first_stage(self, rows: np.ndarray, moved: Boxes) -> None:
-        """It learnt apart from the close-up, so how far it moves a box is further evidence of that box being far off."""
+        """It learnt apart from the close-up, so how far it moves a box is further evidence that the box is far off."""
         odds = np.exp(self.viewer.closeup.second_opinion * (_TELLS_NOTHING - iou(moved, self.given[rows])))
         self.kinds[rows, -len(FAR) :] *= odds[:, None]
         self.kinds /= self.kinds.sum(axis=1, keepdims=True)

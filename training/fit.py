@@ -129,7 +129,7 @@ def _initial_model(recipe: Recipe, resuming: bool) -> UBBR:
 
 
 def _initial_closeup(recipe: Recipe, start: UBBR) -> CloseUp:
-    """One-stage weights gain a close-up stage. Its trunk starts from theirs if it is of that kind, else from ImageNet."""
+    """One-stage weights gain a close-up stage. Its trunk starts from theirs if alike, else from ImageNet."""
     alike = (recipe.closeup.trunk, recipe.closeup.trunk_args) == (recipe.model.trunk, recipe.model.trunk_args)
     closeup = CloseUp(recipe.closeup, pretrained=start.closeup is None and not alike)
     if start.closeup is not None:

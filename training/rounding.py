@@ -20,7 +20,8 @@ def rounded_for_fp16(model: _Model) -> _Model:
     left = set(model.parameters())
     for conv, norm in pairwise(layers):
         if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d) and conv.out_channels == norm.num_features:
-            assert norm.running_mean is not None and norm.running_var is not None
+            assert norm.running_mean is not None
+            assert norm.running_var is not None
             scale = norm.weight / (norm.running_var + norm.eps).sqrt()
             shift = scale * ((0 if conv.bias is None else conv.bias) - norm.running_mean)
             scale = scale[:, None, None, None]
