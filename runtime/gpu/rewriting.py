@@ -49,6 +49,8 @@ class _Halving:
         }
         self.types |= {name: each.data_type for name, each in self.weights.items()}
         self.nodes: list[onnx.NodeProto] = []
+        # Rounding the encoder's normalised pixels doubles the largest errors, so its first layer stays in fp32.
+        self.at_stem = graph.input[0].name == "pixels"
 
     def run(self) -> None:
         graph = self.graph
@@ -70,7 +72,10 @@ class _Halving:
         data = node.input[:1] if node.op_type in (NAME, "Resize") else node.input  # Boxes and scales stay as they are.
         floats = [at for at, name in enumerate(data) if self.types.get(name) in (_FLOAT, _HALF)]
         computed = {self.types[data[at]] for at in floats if data[at] not in self.weights}
-        half = node.op_type in _HEAVY or (node.op_type in _LIGHT | {NAME} and computed == {_HALF})
+        heavy = node.op_type in _HEAVY
+        if heavy and self.at_stem:
+            heavy = self.at_stem = False
+        half = heavy or (node.op_type in _LIGHT | {NAME} and computed == {_HALF})
         kind = _HALF if half else _FLOAT
         for at in floats:
             node.input[at] = self._as(node.input[at], kind)
