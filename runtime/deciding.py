@@ -16,7 +16,7 @@ from .passes import forced
 from .priors import Prior, free_sides, tilt_at
 from .scene import Scene
 
-_FAR = slice(len(MOVING) - len(FAR), None)
+_FAR = slice(-len(FAR), None)  # They come last, among all kinds and among the moving ones.
 _TELLS_NOTHING = 0.8  # A long move that ends at this IoU with its start is as likely from a far box as from another.
 LEAST_SIDE = 2.0
 """In pixels. A thinner box shows nothing to judge it by."""
@@ -40,7 +40,7 @@ class Decider:
         case = _Case(Viewer(self.scene.backend, self.closeup, self.scene.picture), self.prior, given)
         rule = self.defaults if iterations is None else forced(iterations)
         if rule.iterations:
-            far = case.kinds[:, 1:][:, _FAR].sum(axis=1)
+            far = case.kinds[:, _FAR].sum(axis=1)
             self._follow(case, np.flatnonzero(far >= (self.closeup.min_far if iterations is None else 0)), rule)
         belief = case.belief()
         best = belief.best()
@@ -90,7 +90,7 @@ class _Case:
     def hear_first_stage(self, rows: np.ndarray, moved: Boxes) -> None:
         """It learnt apart from the close-up, so how far it moves a box is further evidence that the box is far off."""
         odds = np.exp(self.viewer.closeup.second_opinion * (_TELLS_NOTHING - iou(moved, self.given[rows])))
-        self.kinds[rows, -len(FAR) :] *= odds[:, None]
+        self.kinds[rows, _FAR] *= odds[:, None]
         self.kinds /= self.kinds.sum(axis=1, keepdims=True)
 
     def look_again(self, rows: np.ndarray, views: Boxes) -> None:
@@ -106,7 +106,7 @@ class _Case:
 
     def far_answers(self, rows: np.ndarray) -> Boxes:
         """Where these boxes would go if they were known to be far off."""
-        kinds = np.hstack([np.zeros((len(rows), 1)), self.kinds[rows, 1:][:, _FAR]])
+        kinds = np.hstack([np.zeros((len(rows), 1)), self.kinds[rows, _FAR]])
         bins, size = self.viewer.closeup.bins, self.viewer.picture.size
         return Belief.of(self.given[rows], kinds, self.views[rows, _FAR], self.sides[rows, _FAR], bins, size).best()
 
