@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from runtime.bundle import GRAPHS
+from runtime.bundle import outputs_of
 from runtime.errors import TightboxError, one_line
 from training.ubbr import UBBR
 
@@ -25,7 +25,7 @@ _Inputs = dict[str, tuple[Tensor, dict[int, Any]]]
 
 
 def export_graphs(model: UBBR) -> dict[str, bytes]:
-    """The serialised encoder, head and close-up stage of a model in eval mode."""
+    """The serialised graphs of a model in eval mode."""
     width, height = model.resizing.size_for((640, 480))
     pixels = torch.zeros(1, height, width, 3, dtype=torch.uint8)
     with torch.no_grad():
@@ -44,7 +44,10 @@ def export_graphs(model: UBBR) -> dict[str, bytes]:
         tiles = torch.zeros(len(boxes), 50, 60, 3, dtype=torch.uint8), {**count, 1: Dim("height"), 2: Dim("width")}
         inputs = {"tiles": tiles, **{name: (boxes.clone(), count) for name in ("boxes", "given", "bounds")}}
         graphs["closeup"] = (_with_node(model.closeup), inputs)
-    return {name: _export(*graph, GRAPHS[name]).SerializeToString() for name, graph in graphs.items()}
+    if model.seeder is not None:
+        graphs["seeder"] = (model.seeder, {"features": (features, cells)})
+    outputs = outputs_of(graphs)
+    return {name: _export(*graph, outputs[name]).SerializeToString() for name, graph in graphs.items()}
 
 
 def _with_node(module: Any) -> nn.Module:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from runtime import InputError, Refiner
 from runtime.backends import Backend, DeviceTensor
-from runtime.bundle import GRAPHS
+from runtime.bundle import outputs_of
 from training.checkpoint import load_checkpoint
 from training.ubbr import UBBR
 
@@ -24,6 +24,7 @@ class TorchBackend(Backend):
     def __init__(self, model: UBBR, device: str = "cpu", compiled: bool = False) -> None:
         self._device = torch.device(device)
         self._graphs: dict[str, Any] = dict(model.to(self._device).named_children())
+        self._outputs = outputs_of(self._graphs)
         if compiled:
             self._graphs = {name: torch.compile(each, dynamic=True) for name, each in self._graphs.items()}
         if self._device.type == "cuda":
@@ -38,7 +39,7 @@ class TorchBackend(Backend):
             outputs = self._graphs[graph](**tensors)
         if self._device.type == "cuda":
             torch.cuda.synchronize(self._device)
-        return dict(zip(GRAPHS[graph], outputs if isinstance(outputs, tuple) else [outputs], strict=True))
+        return dict(zip(self._outputs[graph], outputs if isinstance(outputs, tuple) else [outputs], strict=True))
 
     def download(self, tensor: DeviceTensor) -> NDArray[Any]:
         array: NDArray[Any] = tensor.cpu().numpy()

@@ -43,6 +43,8 @@ class Batch(NamedTuple):
     targets: Tensor  # (N, 4)
     rows: Tensor  # (N,), each target's mask
     masks: Tensor  # (M, 48, 48) uint8, each over its target's box
+    objects: Tensor  # (K, 4), all of them
+    object_index: Tensor  # (K,), each one's image
 
 
 class _Example(NamedTuple):
@@ -66,6 +68,8 @@ def _collate(number: int, examples: Sequence[_Example]) -> Batch:
         np.vstack([each.objects.boxes[each.pairs.rows] for each in examples]),
         np.concatenate(rows),
         np.array(masks, np.uint8).reshape(-1, _MASK_SIZE, _MASK_SIZE),
+        np.vstack([each.objects.boxes for each in examples], dtype=np.float32),
+        np.repeat(np.arange(len(examples)), [len(each.objects) for each in examples]),
     )
     return Batch(number, *map(torch.from_numpy, arrays))
 

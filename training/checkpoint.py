@@ -18,7 +18,7 @@ from runtime.writing import write_atomically
 from .recipe import Recipe, recipe_from_dict, recipe_names, recipe_to_dict
 from .ubbr import UBBR
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SHIPPED_WEIGHTS = Path(__file__).parent / "weights"
 WEIGHTS_FILE = "model.safetensors"
 
@@ -42,7 +42,7 @@ def load_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
     path = _find(os.fspath(source))
     tensors, header = read_tensors(path, "weights")
     recipe = recipe_from_dict(header.get("recipe"))
-    model = UBBR(recipe.model, recipe.closeup)
+    model = UBBR(recipe.model, recipe.closeup, recipe.proposer)
     load_weights(model, tensors, repr(str(path)))
     return Checkpoint(model.eval(), recipe, header.get("history", {}))
 

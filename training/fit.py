@@ -7,6 +7,7 @@ import logging
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -109,12 +110,17 @@ def _trainer(recipe: Recipe, out: Path, hardware: Hardware) -> lightning.Trainer
 
 def _initial_model(recipe: Recipe, resuming: bool) -> UBBR:
     init = "random" if resuming else recipe.train.init
-    if init in ("imagenet", "random"):
-        model = UBBR(recipe.model, recipe.closeup, pretrained=init == "imagenet")
+    start = None if init in ("imagenet", "random") else load_checkpoint(init).model
+    if recipe.closeup.enabled and recipe.train.freeze_closeup and not resuming and not (start and start.closeup):
+        raise InputError("train.freeze_closeup needs a trained close-up stage; name weights that have one in train.init")
+    if start is None:
+        model = UBBR(recipe.model, recipe.closeup, recipe.proposer, pretrained=init == "imagenet")
     else:
-        model, start = UBBR(recipe.model), load_checkpoint(init).model
-        load_weights(model.encoder, start.encoder.state_dict(), repr(init))
-        load_weights(model.head, start.head.state_dict(), repr(init))
+        model = UBBR(recipe.model, proposer=recipe.proposer)
+        for name in ("encoder", "head.regressor", "head.scorer", "seeder"):
+            new, old = map(attrgetter(name), (model, start))
+            if new is not None and old is not None:
+                load_weights(new, old.state_dict(), repr(init))
         if recipe.closeup.enabled:
             model.closeup = _initial_closeup(recipe, start)
     for trunk in model.trunks():
@@ -124,7 +130,9 @@ def _initial_model(recipe: Recipe, resuming: bool) -> UBBR:
     model.train()
     if recipe.train.freeze_first_stage:
         model.encoder.requires_grad_(False).eval()
-        model.head.requires_grad_(False).eval()
+        model.head.regressor.requires_grad_(False).eval()
+    if model.closeup is not None and recipe.train.freeze_closeup:
+        model.closeup.requires_grad_(False).eval()
     return model
 
 
@@ -143,7 +151,7 @@ def _check_same_run(state: dict[str, Any], recipe: Recipe, corpus: Corpus, out: 
     saved, wanted = recipe_to_dict(recipe_from_dict(state["recipe"])), recipe_to_dict(recipe)
     changes = [
         f"{section}.{key} = {value!r}"
-        for section in ("model", "closeup", "boxes", "data", "train")
+        for section in ("model", "closeup", "proposer", "boxes", "data", "train")
         for key, value in saved[section].items()
         if wanted[section][key] != value and key not in ("steps", "minutes")
     ]

@@ -1,4 +1,7 @@
-"""Class-agnostic regressors: pooled windows (N, C, S, S) and box sides in cells (N, 2) to offsets (N, 4)."""
+"""Class-agnostic regressors: pooled windows (N, C, S, S) and box sides in cells (N, 2) to offsets (N, 4).
+
+Each also returns `clues` numbers a box: what it made of the window, for a score to be read from.
+"""
 
 from __future__ import annotations
 
@@ -15,15 +18,17 @@ class LinearHead(nn.Module):
 
     def __init__(self, channels: int, recipe: ModelRecipe) -> None:
         super().__init__()
-        width = recipe.head_width
+        width = self.clues = recipe.head_width
         layers = [nn.Linear(channels * recipe.roi_size**2, width), nn.Linear(width, width), nn.Linear(width, 4)]
         for layer in layers:
             _start_small(layer)
         self.layers = nn.Sequential(nn.Flatten(), layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
 
-    def forward(self, pooled: Tensor, sides: Tensor) -> Tensor:
-        deltas: Tensor = self.layers(pooled)
-        return deltas
+    def forward(self, pooled: Tensor, sides: Tensor) -> tuple[Tensor, Tensor]:
+        *hidden_layers, last = self.layers
+        for layer in hidden_layers:
+            pooled = layer(pooled)
+        return last(pooled), pooled
 
 
 class EdgeHead(nn.Module):
@@ -41,6 +46,7 @@ class EdgeHead(nn.Module):
         super().__init__()
         size, width = recipe.roi_size, recipe.head_width
         half, narrow, summary = (size + 1) // 2, (width + 1) // 2, 3 * width
+        self.clues = summary + 8
         self.down = normed_conv(channels, width, 3, stride=2)
         self.position = nn.Parameter(torch.randn(1, width, half, half) * 0.5)
         self.middle = conv_block(width, width)
@@ -59,7 +65,7 @@ class EdgeHead(nn.Module):
         own_sides = torch.tensor([-0.5, -0.5, 0.5, 0.5])[:, None]
         self.votes.bias.data.copy_(-0.5 * ((self.places - own_sides) / 0.25).square().flatten())
 
-    def forward(self, pooled: Tensor, sides: Tensor) -> Tensor:
+    def forward(self, pooled: Tensor, sides: Tensor) -> tuple[Tensor, Tensor]:
         coarse = self.middle(torch.relu(self.down(pooled) + self.position))
         # The box's size in cells says how much of the window's detail is real, and how much is interpolation.
         scale = self.scale(torch.log(sides.clamp(min=0.25) / 8) * 0.5)
@@ -70,11 +76,13 @@ class EdgeHead(nn.Module):
         columns, rows = scores[:, :2].logsumexp(dim=2), scores[:, 2:].logsumexp(dim=3)
         lines = torch.stack([columns, rows], dim=2).flatten(1, 2)  # Left, top, right, bottom.
         lines = lines + self.votes(summary).unflatten(1, (4, -1))
-        edges = (lines.softmax(dim=2) * self.places).sum(dim=2)
+        chances = lines.softmax(dim=2)
+        edges = (chances * self.places).sum(dim=2)
         low, high = edges[:, :2], edges[:, 2:]
         found = torch.cat([(low + high) * 0.5, (high - low).clamp(min=0.05).log()], dim=1)
-        deltas: Tensor = found + self.extra(summary) * 0.1
-        return deltas
+        deltas = found + self.extra(summary) * 0.1
+        spreads = (chances * (self.places - edges[..., None]).abs()).sum(dim=2)
+        return deltas, torch.cat([summary.float(), spreads.detach() * 20, deltas.detach().abs() * 10], dim=1)
 
 
 def _start_small(layer: nn.Linear) -> None:

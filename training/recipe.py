@@ -60,6 +60,13 @@ class CloseUpRecipe(TrunkRecipe):
 
 
 @dataclass(frozen=True, config=_CHECKED)
+class ProposerRecipe:
+    enabled: bool = False
+    width: PositiveInt = 48
+    seeds: PositiveInt = 16
+
+
+@dataclass(frozen=True, config=_CHECKED)
 class BoxRecipe:
     alpha: Share = 0.35
     beta: Annotated[float, Field(ge=0, lt=1)] = 0.5
@@ -101,6 +108,7 @@ class TrainRecipe:
     freeze_depthwise: bool = False
     freeze_norm: bool = True
     freeze_first_stage: bool = False
+    freeze_closeup: bool = False
     schedule: Literal["plateau", "cosine"] = "plateau"
     patience: Annotated[int, Field(ge=0)] = 2
     warmup_steps: Annotated[int, Field(ge=0)] = 0
@@ -130,14 +138,19 @@ class Recipe:
     name: str
     model: ModelRecipe = Field(default_factory=ModelRecipe)
     closeup: CloseUpRecipe = Field(default_factory=CloseUpRecipe)
+    proposer: ProposerRecipe = Field(default_factory=ProposerRecipe)
     boxes: BoxRecipe = Field(default_factory=BoxRecipe)
     data: DataRecipe = Field(default_factory=DataRecipe)
     train: TrainRecipe = Field(default_factory=TrainRecipe)
     refine: RefineRecipe = Field(default_factory=RefineRecipe)
 
     def __post_init__(self) -> None:
-        if self.train.freeze_first_stage and not self.closeup.enabled:
+        if self.train.freeze_first_stage and not (self.trains_closeup or self.proposer.enabled):
             raise ValueError("train.freeze_first_stage leaves nothing to train without closeup.enabled")
+
+    @property
+    def trains_closeup(self) -> bool:
+        return self.closeup.enabled and not self.train.freeze_closeup
 
 
 _ADAPTER = TypeAdapter(Recipe)

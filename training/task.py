@@ -21,6 +21,7 @@ from .checkpoint import WEIGHTS_FILE, Checkpoint, save_checkpoint
 from .closeup_loss import closeup_scores
 from .corpus import Corpus
 from .losses import LOSSES, box_iou
+from .proposer_loss import proposer_scores
 from .recipe import Recipe, recipe_to_dict
 from .rounding import rounded_for_fp16
 from .schedule import Progress
@@ -28,6 +29,7 @@ from .ubbr import UBBR
 
 _SCORES = ("loss", "iou_before", "iou")
 _CLOSEUP_SCORES = ("kind_loss", "side_loss", "closeup_iou")
+_PROPOSER_SCORES = ("seed_loss", "score_loss")
 
 
 class UbbrTask(lightning.LightningModule):
@@ -103,7 +105,8 @@ class UbbrTask(lightning.LightningModule):
             self.totals[name] += value * len(batch.boxes)
 
     def on_validation_epoch_end(self) -> None:
-        names = ["boxes", *_SCORES, *(_CLOSEUP_SCORES if self.model.closeup else ())]
+        names = ["boxes", *_SCORES]
+        names += _CLOSEUP_SCORES * self.recipe.trains_closeup + _PROPOSER_SCORES * self.recipe.proposer.enabled
         totals = self.trainer.strategy.reduce(torch.stack([self.totals[name] for name in names]), reduce_op="sum")
         scores = {f"val_{name}": (total / totals[0]).item() for name, total in zip(names[1:], totals[1:], strict=True)}
         loss, before, after = (scores[f"val_{name}"] for name in _SCORES)
@@ -116,7 +119,7 @@ class UbbrTask(lightning.LightningModule):
         done = min(1.0, self.progress.fraction(self.global_step, self.recipe.train))
         self.print(
             f"Step {self.global_step}, {done:.0%} done: validation loss {loss:.4f}, IoU {before:.3f} -> {after:.3f}"
-            + (f", close-up {scores['val_closeup_iou']:.3f}" if self.model.closeup else "")
+            + (f", close-up {scores['val_closeup_iou']:.3f}" if self.recipe.trains_closeup else "")
             + (" (best, saved)" if best else "")
         )
         if best:
@@ -132,13 +135,20 @@ class UbbrTask(lightning.LightningModule):
         self.progress = Progress(**checkpoint["progress"])
 
     def _scores(self, batch: Batch) -> dict[str, Tensor]:
-        deltas = self.model(batch.pixels, batch.boxes, batch.image_index)
+        model, recipe = self.model, self.recipe
+        features = model.encoder(batch.pixels)
+        deltas, logits = model.head.answers(features, batch.boxes, batch.image_index)
         loss, moved = self.loss(deltas, batch.boxes, batch.targets), apply_deltas(deltas.detach(), batch.boxes)
         before, after = (box_iou(each, batch.targets).mean() for each in (batch.boxes, moved))
-        if self.model.closeup is None:
-            return dict(zip(_SCORES, (loss, before, after), strict=True))
-        closeup = closeup_scores(self.model.closeup, batch, moved, self.recipe.closeup)
-        return dict(zip(_SCORES + _CLOSEUP_SCORES, (loss + closeup.loss, before, after, *closeup[1:]), strict=True))
+        scores = {"iou_before": before, "iou": after}
+        if model.closeup is not None and recipe.trains_closeup:
+            more, *parts = closeup_scores(model.closeup, batch, moved, recipe.closeup)
+            loss, scores = loss + more, scores | dict(zip(_CLOSEUP_SCORES, parts, strict=True))
+        if model.seeder is not None and logits is not None:
+            seeds = recipe.proposer.seeds
+            more, *parts = proposer_scores(model.seeder, model.head, features, batch, moved, logits, seeds)
+            loss, scores = loss + more, scores | dict(zip(_PROPOSER_SCORES, parts, strict=True))
+        return {"loss": loss, **scores}
 
     def _stop_if_finished(self) -> None:
         if self.progress.finished(self.global_step, self.recipe.train):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import RoIAlign
 
 from runtime.resizing import Resizing
 
@@ -13,7 +12,9 @@ from .box_coding import apply_deltas, centres_and_sides, corners
 from .closeup import CloseUp
 from .heads import HEADS
 from .neck import TopDownNeck
-from .recipe import CloseUpRecipe, ModelRecipe
+from .pooling import Pool
+from .recipe import CloseUpRecipe, ModelRecipe, ProposerRecipe
+from .seeder import Seeder
 from .trunk import Trunk
 
 
@@ -39,34 +40,50 @@ class Encoder(nn.Module):
 
 
 class Head(nn.Module):
-    """Moves boxes (N, 4), given in the pixels of the encoder's input, on one image's feature map."""
+    """Moves boxes (N, 4), given in the pixels of the encoder's input, on one image's feature map.
 
-    def __init__(self, recipe: ModelRecipe, channels: int, stride: int) -> None:
+    With a scorer, it also returns how right each moved box is, from 0 to 1.
+    """
+
+    def __init__(self, recipe: ModelRecipe, channels: int, stride: int, scorer_width: int | None = None) -> None:
         super().__init__()
         self.stride, self.context = stride, recipe.context
-        # A fixed sampling ratio: an adaptive one makes the output jump as a box's size crosses a whole number of cells.
-        self.pool: nn.Module = RoIAlign(recipe.roi_size, spatial_scale=1 / stride, sampling_ratio=2, aligned=True)
+        self.pool: nn.Module = Pool(recipe.roi_size, stride)
         self.regressor = HEADS[recipe.head](channels, recipe)
+        self.scorer: nn.Module | None = None
+        if scorer_width is not None:
+            hidden = nn.Linear(self.regressor.clues, scorer_width)
+            self.scorer = nn.Sequential(hidden, nn.ReLU(), nn.Linear(scorer_width, 1))
 
-    def forward(self, features: Tensor, boxes: Tensor) -> Tensor:
-        return apply_deltas(self.deltas(features, boxes, torch.zeros_like(boxes[:, 0])), boxes)
+    def forward(self, features: Tensor, boxes: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        deltas, logits = self.answers(features, boxes, torch.zeros_like(boxes[:, 0]))
+        moved = apply_deltas(deltas, boxes)
+        return moved if logits is None else (moved, logits.sigmoid())
 
-    def deltas(self, features: Tensor, boxes: Tensor, image_index: Tensor) -> Tensor:
-        """Offsets for boxes on a batch of maps. `image_index` (N,) says which map each box lies on."""
+    def answers(self, features: Tensor, boxes: Tensor, image_index: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Offsets and the scorer's logits, on a batch of maps. `image_index` (N,) says which map each box lies on."""
         centres, sides = centres_and_sides(boxes)
         windows = corners(centres + self.stride, sides * self.context)  # The shift steps over the map's border.
         rois = torch.cat([image_index[:, None].to(windows.dtype), windows], dim=1)
-        deltas: Tensor = self.regressor(self.pool(features, rois), sides / self.stride)
-        return deltas
+        deltas, clues = self.regressor(self.pool(features, rois), sides / self.stride)
+        return deltas, None if self.scorer is None else self.scorer(clues)[:, 0]
 
 
 class UBBR(nn.Module):
-    """The paper's network, and the close-up stage that follows it if the recipe has one."""
+    """The paper's network, and the close-up stage and the objectness head if the recipe has them."""
 
-    def __init__(self, recipe: ModelRecipe, closeup: CloseUpRecipe | None = None, pretrained: bool = False) -> None:
+    def __init__(
+        self,
+        recipe: ModelRecipe,
+        closeup: CloseUpRecipe | None = None,
+        proposer: ProposerRecipe | None = None,
+        pretrained: bool = False,
+    ) -> None:
         super().__init__()
         self.encoder = Encoder(recipe, pretrained)
-        self.head = Head(recipe, self.encoder.channels, self.encoder.stride)
+        width = proposer.width if proposer and proposer.enabled else None
+        self.head = Head(recipe, self.encoder.channels, self.encoder.stride, width)
+        self.seeder = None if width is None else Seeder(self.encoder.channels, self.encoder.stride, width)
         self.closeup = CloseUp(closeup, pretrained) if closeup and closeup.enabled else None
         self.resizing = Resizing(recipe.short_side, recipe.max_side, multiple=max(self.encoder.trunk.strides))
 
@@ -75,4 +92,4 @@ class UBBR(nn.Module):
 
     def forward(self, pixels: Tensor, boxes: Tensor, image_index: Tensor) -> Tensor:
         """Offsets (N, 4) for boxes on a batch of images."""
-        return self.head.deltas(self.encoder(pixels), boxes, image_index)
+        return self.head.answers(self.encoder(pixels), boxes, image_index)[0]

@@ -22,6 +22,8 @@ closeup:
   map_width: 32
   first_looks: 12
   second_looks: 4
+proposer:
+  enabled: true
 boxes:
   per_object: 16
   per_image: 16

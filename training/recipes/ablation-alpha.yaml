@@ -1,0 +1,3 @@
+base: ablation-base
+boxes:
+  alpha: 0.25

@@ -1,0 +1,3 @@
+base: ablation-base
+boxes:
+  beta: 0.65

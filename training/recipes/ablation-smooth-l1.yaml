@@ -1,0 +1,3 @@
+base: ablation-base
+train:
+  loss: smooth_l1

@@ -1,0 +1,3 @@
+base: ablation-base
+boxes:
+  t: 0.5

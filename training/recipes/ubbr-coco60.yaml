@@ -1,0 +1,24 @@
+# A first stage that has seen no box of a VOC class. Train it on COCO alone, with no --val: VOC must not pick its weights.
+base: ubbr-first-stage
+model:
+  short_side: 320
+boxes:
+  per_image: 24
+  kinds: {rough: 1}
+data:
+  exclude_classes: [airplane, bicycle, bird, boat, bottle, bus, car, cat, chair, couch, cow, dining table, dog, horse,
+    motorcycle, person, potted plant, sheep, train, tv]
+  class_balance: 0.5
+  val_images: 60
+  # What is left of COCO is mostly small, so it is seen through close crops.
+  scales: [0.8]
+  square: true
+  min_crop: 0.35
+  min_side: 12
+  degrade: 0.5
+train:
+  steps: 8000
+  minutes: null
+  epoch_steps: 2000
+refine:
+  iterations: 1
