@@ -3,14 +3,16 @@
 from .errors import BackendError, BundleError, InputError, TightboxError
 from .gpu.engines import build_engines
 from .priors import Prior
-from .refiner import Refinement, Refiner
+from .refiner import Discovery, Proposals, Refinement, Refiner
 from .scene import Scene
 
 __all__ = [
     "BackendError",
     "BundleError",
+    "Discovery",
     "InputError",
     "Prior",
+    "Proposals",
     "Refinement",
     "Refiner",
     "Scene",

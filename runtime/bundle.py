@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,15 @@ from .kinds import MOVING
 from .priors import Prior
 from .resizing import Resizing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 SHIPPED_BUNDLE = Path(__file__).parent / "bundles" / "ubbr-fast"
-GRAPHS = {"encoder": ["features"], "head": ["refined"], "closeup": ["kinds", "sides"]}
+GRAPHS = {
+    "encoder": ["features"],
+    "head": ["refined", "scores"],
+    "closeup": ["kinds", "sides"],
+    "seeder": ["seeds", "objectness"],
+}
 """The outputs of each graph that a bundle may have."""
 _CURE = "copy the bundle again, or rebuild it with 'tightbox export'"
 
@@ -85,6 +90,11 @@ class Bundle:
         return data
 
 
+def outputs_of(graphs: Collection[str]) -> dict[str, list[str]]:
+    """The outputs in a bundle of these graphs. Its head scores boxes only if it has a seeder."""
+    return {name: [each for each in GRAPHS[name] if each != "scores" or "seeder" in graphs] for name in graphs}
+
+
 def read_bundle(source: str | os.PathLike[str] | None = None) -> Bundle:
     """Open a bundle folder, or the shipped bundle."""
     folder = SHIPPED_BUNDLE if source is None else Path(source).absolute()
@@ -139,7 +149,7 @@ def write_bundle(
 def _parse(folder: Path, manifest: dict[str, Any]) -> Bundle:
     sizes, defaults = manifest["preprocessing"], manifest["defaults"]
     closeup = None if manifest.get("closeup") is None else _parse_closeup(manifest["closeup"])
-    names = [name for name in GRAPHS if closeup or name != "closeup"]
+    names = ["encoder", "head", *(["closeup"] if closeup else []), *({"seeder"} & set(manifest["graphs"]))]
     graphs = {name: (manifest["graphs"][name]["file"], manifest["graphs"][name]["sha256"]) for name in names}
     for file, _ in graphs.values():
         if Path(file).name != file or not file.isprintable():

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .backends import Backend, DeviceTensor
 from .bundle import Defaults
-from .geometry import Boxes, Size, clip, iou, sides
+from .geometry import Boxes, Floats, Size, clip, iou, sides
 
 # Boxes a run of the head. Memory then does not grow with their number, and a run's tensors stay in the cache.
 _CHUNK = 64
@@ -24,7 +26,7 @@ def run_passes(backend: Backend, features: DeviceTensor, boxes: Boxes, size: Siz
     for _ in range(rule.iterations):
         if not len(active):
             break
-        moved = clip(_move(backend, features, boxes[active]), size)
+        moved = clip(run_head(backend, features, boxes[active])[0], size)
         # A box that was pushed off the image keeps its last position.
         accepted = (sides(moved).min(axis=1) > 0) & (iou(moved, boxes[active]) < rule.settle_iou)
         active = active[accepted]
@@ -32,9 +34,14 @@ def run_passes(backend: Backend, features: DeviceTensor, boxes: Boxes, size: Siz
     return boxes
 
 
-def _move(backend: Backend, features: DeviceTensor, boxes: Boxes) -> Boxes:
-    moved = np.empty_like(boxes)
+def run_head(
+    backend: Backend, features: DeviceTensor, boxes: Boxes, outputs: Sequence[str] = ("refined",)
+) -> list[Floats]:
+    """One pass. Each of the named outputs has a row for each box."""
+    results = [np.empty(boxes.shape if name == "refined" else len(boxes), np.float32) for name in outputs]
     for start in range(0, len(boxes), _CHUNK):
         rows = slice(start, start + _CHUNK)
-        moved[rows] = backend.download(backend.run("head", features=features, boxes=boxes[rows])["refined"])
-    return moved
+        answers = backend.run("head", features=features, boxes=boxes[rows])
+        for name, result in zip(outputs, results, strict=True):
+            result[rows] = backend.download(answers[name])
+    return results

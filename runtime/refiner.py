@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .backends import Backend, Options, open_backend
-from .box_formats import BoxForm
+from .box_formats import MAX_BOXES, BoxForm
 from .bundle import CloseUp, read_bundle
 from .calibration import Evidence, learn_prior
 from .cpus import usable_cpus
@@ -26,6 +26,7 @@ from .images import ImageLike
 from .looking import Viewer
 from .passes import forced
 from .priors import Prior, free_sides
+from .proposing import METHODS
 from .scene import Scene
 from .self_test import self_test
 
@@ -47,6 +48,28 @@ class Refinement:
     """(N,). The expected IoU of the returned box with its object, before any margin. NaN from a one-stage bundle."""
     input_quality: NDArray[np.float32]
     """(N,). The same for the box as given."""
+
+
+@dataclass(frozen=True, eq=False)
+class Proposals:
+    """Likely objects, best first."""
+
+    boxes: NDArray[np.float32]
+    """(N, 4), inside the image."""
+    scores: NDArray[np.float32]
+    """(N,). From 0 to 1, or with method="paper" a count of neighbours."""
+
+
+class Discovery(Proposals):
+    """Exactly one box."""
+
+    @property
+    def box(self) -> NDArray[np.float32]:
+        return self.boxes[0]
+
+    @property
+    def score(self) -> float:
+        return float(self.scores[0])
 
 
 class Refiner:
@@ -188,6 +211,62 @@ class Refiner:
                 break
         return learn_prior(parts, closeup)
 
+    def propose(
+        self,
+        image: ImageLike | Scene,
+        top_k: int = 100,
+        method: str | None = None,
+        box_format: str = "xyxy",
+        units: str = "pixels",
+        channel_order: str = "rgb",
+    ) -> Proposals:
+        """Find likely objects of any kind, with no box to start from.
+
+        Args:
+            image: As for `refine`.
+            top_k: The most boxes to return. A shorter list is the start of a longer one.
+            method: "objectness", or "paper" for UBBR's own. None is the first if the bundle has an objectness head.
+            box_format: Of the boxes that come back, as are `units`.
+
+        Raises:
+            InputError: The image or an argument cannot be used.
+        """
+        form = BoxForm(box_format, units)
+        _check_count("top_k", top_k, 0, MAX_BOXES)
+        search, scene = METHODS[self._method(method)], self._scene(image, channel_order)
+        boxes, scores = search(scene, int(top_k))
+        rows = form.from_pixels(clip(scene.from_input(boxes), scene.size), scene.size)
+        return Proposals(rows.astype(np.float32), scores.astype(np.float32))
+
+    def discover(
+        self,
+        image: ImageLike | Scene,
+        method: str | None = None,
+        box_format: str = "xyxy",
+        units: str = "pixels",
+        channel_order: str = "rgb",
+    ) -> Discovery:
+        """The one main object: the best proposal, or where there is none, the whole image with a score of 0."""
+        form, scene = BoxForm(box_format, units), self._scene(image, channel_order)
+        best = self.propose(scene, 1, method, box_format, units)
+        if len(best.boxes):
+            return Discovery(best.boxes, best.scores)
+        whole = form.from_pixels(np.array([[0.0, 0.0, *scene.size]]), scene.size)
+        return Discovery(whole.astype(np.float32), np.zeros(1, np.float32))
+
+    def _method(self, method: str | None) -> str:
+        learnt = "seeder" in self.bundle.graphs
+        if method is None:
+            return "objectness" if learnt else "paper"
+        if not isinstance(method, str) or method not in METHODS:
+            raise InputError(f"method must be None or one of {', '.join(METHODS)}, not {method!r:.80}")
+        if method == "objectness" and not learnt:
+            raise InputError(
+                f"bundle {str(self.bundle.folder)!r} has no objectness head; "
+                "use method='paper', or train with proposer.enabled=true"
+            )
+        return method
+
     def _scene(self, image: ImageLike | Scene, channel_order: str) -> Scene:
         if not isinstance(image, Scene):
             return Scene(self._backend.picture(image, channel_order), self.bundle.resizing, self._backend)
@@ -244,4 +323,4 @@ class Refiner:
 
 def _check_count(name: str, value: object, low: int, high: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise InputError(f"{name} must be None or a whole number from {low} to {high}, not {value!r}")
+        raise InputError(f"{name} must be a whole number from {low} to {high}, not {value!r}")

@@ -17,7 +17,7 @@ class Scene:
 
     def __init__(self, picture: Picture, resizing: Resizing, backend: Backend) -> None:
         self.picture, self.backend = picture, backend
-        self._input_size = resizing.size_for(picture.size)
+        self.input_size = resizing.size_for(picture.size)
         self._features: DeviceTensor = None
 
     @property
@@ -28,19 +28,22 @@ class Scene:
     def features(self) -> DeviceTensor:
         """The map is made on first use: a photo whose boxes are all close never needs it."""
         if self._features is None:
-            self._features = self.backend.run("encoder", pixels=self.picture.resized(self._input_size))["features"]
+            self._features = self.backend.run("encoder", pixels=self.picture.resized(self.input_size))["features"]
         return self._features
 
     def to_input(self, boxes: Boxes) -> Boxes:
         """From the image's pixels to the encoder's."""
-        return rescale(boxes, self.size, self._input_size)
+        return rescale(boxes, self.size, self.input_size)
+
+    def from_input(self, boxes: Boxes) -> Boxes:
+        return rescale(boxes.astype(np.float64), self.input_size, self.size)
 
     def move(self, boxes: Boxes, rule: Defaults) -> Boxes:
         """The first stage's passes, for boxes that lie inside the image."""
         start = self.to_input(boxes).astype(np.float32)
-        end = run_passes(self.backend, self.features(), start, self._input_size, rule)
+        end = run_passes(self.backend, self.features(), start, self.input_size, rule)
         moved = (end != start).any(axis=1, keepdims=True)
-        return np.where(moved, rescale(end.astype(np.float64), self._input_size, self.size), boxes)
+        return np.where(moved, self.from_input(end), boxes)
 
     def __repr__(self) -> str:
         return f"Scene(size={self.size})"

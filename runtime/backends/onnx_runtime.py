@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..bundle import GRAPHS, Bundle
+from ..bundle import Bundle, outputs_of
 from ..errors import BackendError, BundleError, one_line
 from ..gpu import has_nvidia_driver
 from .base import Backend, DeviceTensor, Options
@@ -24,6 +24,7 @@ class OnnxRuntimeBackend(Backend):
 
     def __init__(self, bundle: Bundle, options: Options) -> None:
         self._sessions = {graph: self._open(bundle, graph, options) for graph in bundle.graphs}
+        self._outputs = outputs_of(bundle.graphs)
         self._keep_features_on: tuple[str, int] = ("cpu", 0)
 
     def _open(self, bundle: Bundle, graph: str, options: Options) -> Any:
@@ -37,7 +38,7 @@ class OnnxRuntimeBackend(Backend):
             ) from error
 
     def run(self, graph: str, **inputs: NDArray[Any] | DeviceTensor) -> dict[str, DeviceTensor]:
-        session, outputs = self._sessions[graph], GRAPHS[graph]
+        session, outputs = self._sessions[graph], self._outputs[graph]
         # A binding borrows an array's memory, so the array must be contiguous and must outlive the run.
         arrays = {name: np.ascontiguousarray(each) for name, each in inputs.items() if isinstance(each, np.ndarray)}
         binding = session.io_binding()  # One a call: sessions are thread-safe, and bindings are not.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..bundle import GRAPHS, Bundle
+from ..bundle import Bundle, outputs_of
 from ..errors import BackendError
 from ..gpu.borrowing import borrow
 from ..gpu.driver import open_cuda
@@ -35,7 +35,7 @@ class TensorRtBackend(Backend):
         self._trt = import_tensorrt()
         self._device = Device(open_cuda(options.device))
         self.precision = options.precision or "fp16"
-        self._local = threading.local()
+        self._local, self._outputs = threading.local(), outputs_of(bundle.graphs)
         self._engines = self._load(Engines(bundle, self._trt, self.precision, self._device.cuda, options.engines))
 
     def _load(self, engines: Engines) -> dict[str, Any]:
@@ -71,7 +71,7 @@ class TensorRtBackend(Backend):
     def run(self, graph: str, **inputs: NDArray[Any] | DeviceTensor) -> dict[str, DeviceTensor]:
         with self._device.working() as work:
             if not hasattr(self._local, graph):
-                setattr(self._local, graph, _Runner(self._trt, self._engines[graph], GRAPHS[graph]))
+                setattr(self._local, graph, _Runner(self._trt, self._engines[graph], self._outputs[graph]))
             return getattr(self._local, graph).run(work, inputs)
 
     def download(self, tensor: DeviceTensor) -> NDArray[Any]:

@@ -59,13 +59,13 @@ def profiles(bundle: Bundle, head: onnx.ModelProto) -> dict[str, dict[str, list[
     scale = next(each.f for each in pool.attribute if each.name == "spatial_scale")
     channels = head.graph.input[0].type.tensor_type.shape.dim[1].dim_value
     boxes: list[Shape] = [(count, 4) for count in counts]
+    maps: list[Shape] = [(1, channels, round(h * scale) + 2, round(w * scale) + 2) for w, h in sizes]
     shapes: dict[str, dict[str, list[Shape]]] = {
         "encoder": {"pixels": [(1, height, width, 3) for width, height in sizes]},
-        "head": {
-            "features": [(1, channels, round(h * scale) + 2, round(w * scale) + 2) for w, h in sizes],
-            "boxes": boxes,
-        },
+        "head": {"features": maps, "boxes": boxes},
     }
+    if "seeder" in bundle.graphs:
+        shapes["seeder"] = {"features": maps}
     if bundle.closeup:
         side = largest_tile(bundle.closeup)
         tiles: list[Shape] = [(count, each, each, 3) for count, each in zip(counts, (2, side, side), strict=True)]
