@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from runtime.datasets import Sample
-from runtime.drawing import draw_boxes
+from runtime.drawing import crop_around, draw_boxes
 from runtime.geometry import Boxes, iou
 
 _CELL, _CAPTION, _COLUMNS = 220, 20, 8
@@ -30,11 +30,7 @@ def draw_worst(photos: Sequence[Sample], kinds: np.ndarray, given: Boxes, refine
 
 
 def _cell(image: Image.Image, boxes: Boxes) -> Image.Image:
-    low, high = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
-    side = int((high - low).max() * 1.4) + 4
-    left, top = ((low + high - side) / 2).astype(int).tolist()
-    crop = image.crop((left, top, left + side, top + side)).resize((_CELL, _CELL), Image.Resampling.BICUBIC)
-    boxes = (boxes - (left, top, left, top)) * _CELL / side
+    crop, boxes = crop_around(image, boxes, _CELL)
     cell = draw_boxes(crop, boxes[:1], boxes[1:2])
     ImageDraw.Draw(cell).rectangle(boxes[2].tolist(), outline="white")
     return cell

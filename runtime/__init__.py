@@ -1,9 +1,13 @@
 """Turn rough boxes into tight ones. This package needs NumPy, Pillow and one backend, and never PyTorch."""
 
+import logging
+
+from .cleaning import Summary, refine_dataset
 from .errors import BackendError, BundleError, InputError, TightboxError
 from .gpu.engines import build_engines
 from .priors import Prior
-from .refiner import Discovery, Proposals, Refinement, Refiner
+from .refiner import Refiner
+from .results import Discovery, Proposals, Refinement
 from .scene import Scene
 
 __all__ = [
@@ -16,6 +20,11 @@ __all__ = [
     "Refinement",
     "Refiner",
     "Scene",
+    "Summary",
     "TightboxError",
     "build_engines",
+    "refine_dataset",
 ]
+
+# Without a handler, Python would print warnings for an app that has not set up logging.
+logging.getLogger("tightbox").addHandler(logging.NullHandler())

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sized
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .errors import InputError, one_line
 from .geometry import Boxes, Size, sides
+from .interop import is_detections, plain_boxes
 
-FORMATS = ("xyxy", "xywh", "cxcywh")
-UNITS = ("pixels", "normalized")
+FORMATS = ("xyxy", "xywh", "cxcywh", "yxyx")
+UNITS = ("pixels", "normalized", "0-1000")
 MAX_BOXES = 100_000
+_SWAP = [1, 0, 3, 2]
 
 
 @dataclass(frozen=True)
@@ -28,15 +31,17 @@ class BoxForm:
             if value not in choices:
                 raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
-    def read(self, boxes: ArrayLike) -> Boxes:
+    def read(self, boxes: Any) -> Boxes:
         """A checked (N, 4) float64 copy, still in this form. It needs no image, so it can run before decoding."""
-        rows = _as_rows(boxes)
+        if is_detections(boxes) and self != BoxForm():
+            raise InputError("supervision's Detections hold xyxy pixels; leave box_format and units out")
+        rows, by_corners = _as_rows(plain_boxes(boxes)), self.box_format in ("xyxy", "yxyx")
         unusable = ~(np.abs(rows) <= np.finfo(np.float32).max).all(axis=1)
         if unusable.any():
             raise InputError(f"{_first(rows, unusable)} holds NaN or infinity; drop it or give four finite numbers")
-        inside_out = ((sides(rows) if self.box_format == "xyxy" else rows[:, 2:]) < 0).any(axis=1)
+        inside_out = ((sides(rows) if by_corners else rows[:, 2:]) < 0).any(axis=1)
         if inside_out.any():
-            fault = "x2 < x1 or y2 < y1" if self.box_format == "xyxy" else "a negative width or height"
+            fault = "x2 < x1 or y2 < y1" if by_corners else "a negative width or height"
             raise InputError(
                 f"{_first(rows, inside_out)} has {fault}; box_format may be the cause "
                 f"(it is {self.box_format!r}, and can be {', '.join(FORMATS)})"
@@ -49,6 +54,8 @@ class BoxForm:
             rows = np.hstack([first, first + second])
         elif self.box_format == "cxcywh":
             rows = np.hstack([first - second / 2, first + second / 2])
+        elif self.box_format == "yxyx":
+            rows = rows[:, _SWAP]
         return rows * self._unit(size)
 
     def from_pixels(self, boxes: Boxes, size: Size) -> Boxes:
@@ -57,10 +64,12 @@ class BoxForm:
             return np.hstack([rows[:, :2], sides(rows)])
         if self.box_format == "cxcywh":
             return np.hstack([(rows[:, :2] + rows[:, 2:]) / 2, sides(rows)])
-        return rows
+        return rows[:, _SWAP] if self.box_format == "yxyx" else rows
 
     def _unit(self, size: Size) -> Boxes:
-        return np.array(size * 2, dtype=np.float64) if self.units == "normalized" else np.ones(4)
+        if self.units == "pixels":
+            return np.ones(4)
+        return np.array(size * 2, dtype=np.float64) / (1000 if self.units == "0-1000" else 1)
 
 
 def _as_rows(boxes: ArrayLike) -> Boxes:

@@ -77,6 +77,8 @@ class Bundle:
     graphs: dict[str, tuple[str, str]]
     """Each graph's file name and SHA-256."""
     closeup: CloseUp | None
+    digest: str
+    """Of the manifest, and so of all that the bundle does."""
 
     def read_graph(self, name: str) -> bytes:
         """A graph's bytes, checked. Backends load these and not the path, so what was checked is what runs."""
@@ -104,7 +106,7 @@ def read_bundle(source: str | os.PathLike[str] | None = None) -> Bundle:
     if not (folder / MANIFEST).is_file():
         raise BundleError(f"{name} is not a bundle folder, as it has no {MANIFEST}; make one with 'tightbox export'")
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest = json.loads(text := (folder / MANIFEST).read_bytes())
         if (version := _number(manifest, "format_version", int, 1, 10**9)) > FORMAT_VERSION:
             raise BundleError(
                 f"bundle {name} has format version {version}, newer than the {FORMAT_VERSION} that this tightbox "
@@ -112,7 +114,7 @@ def read_bundle(source: str | os.PathLike[str] | None = None) -> Bundle:
             )
         if manifest["task"] != "refine":
             raise BundleError(f"bundle {name} is for the task {manifest['task']!r}; give one for 'refine'")
-        return _parse(folder, manifest)
+        return _parse(folder, manifest, hashlib.sha256(text).hexdigest())
     except BundleError:
         raise
     except (OSError, AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
@@ -146,7 +148,7 @@ def write_bundle(
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 
 
-def _parse(folder: Path, manifest: dict[str, Any]) -> Bundle:
+def _parse(folder: Path, manifest: dict[str, Any], digest: str) -> Bundle:
     sizes, defaults = manifest["preprocessing"], manifest["defaults"]
     closeup = None if manifest.get("closeup") is None else _parse_closeup(manifest["closeup"])
     names = ["encoder", "head", *(["closeup"] if closeup else []), *({"seeder"} & set(manifest["graphs"]))]
@@ -165,6 +167,7 @@ def _parse(folder: Path, manifest: dict[str, Any]) -> Bundle:
         dict(manifest["provenance"]),
         graphs,
         closeup,
+        digest,
     )
 
 

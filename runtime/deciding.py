@@ -18,6 +18,8 @@ from .scene import Scene
 
 _FAR = slice(-len(FAR), None)  # They come last, among all kinds and among the moving ones.
 _TELLS_NOTHING = 0.8  # A long move that ends at this IoU with its start is as likely from a far box as from another.
+CHUNK = 64
+"""Boxes judged at once. Memory then does not grow with their number."""
 LEAST_SIDE = 2.0
 """In pixels. A thinner box shows nothing to judge it by."""
 

@@ -1,10 +1,11 @@
-"""Before-and-after pictures."""
+"""Pictures with boxes on them."""
 
 from __future__ import annotations
 
-from PIL import Image, ImageDraw
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
-from .geometry import Boxes, clip, sides
+from .geometry import Boxes, Floats, clip, sides
 
 # Orange and blue-green stay apart for colour-blind readers, and the line widths differ too.
 BEFORE = (255, 140, 0)
@@ -24,3 +25,28 @@ def draw_boxes(image: Image.Image, before: Boxes, after: Boxes) -> Image.Image:
             draw.rectangle((x1 - 1, y1 - 1, x2 + 1, y2 + 1), outline="black", width=width + 2)
             draw.rectangle((x1, y1, x2, y2), outline=colour, width=width)
     return canvas
+
+
+def draw_ranked(image: Image.Image, boxes: Boxes, scores: Floats) -> Image.Image:
+    """A copy of an RGB image with boxes that come best first: the best green, the others orange, with their scores."""
+    canvas = draw_boxes(image, boxes[:0:-1], boxes[:1])
+    draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(max(11, min(image.size) // 36))
+    for rank in reversed(range(len(boxes))):
+        corner, text = boxes[rank, :2].tolist(), f" {rank + 1}: {scores[rank]:.2f} "
+        draw.rectangle((*corner, *draw.textbbox(corner, text, font)[2:]), BEFORE if rank else AFTER)
+        draw.text(corner, text, "black", font)
+    return canvas
+
+
+def crop_around(image: Image.Image, boxes: Boxes, side: int) -> tuple[Image.Image, Boxes]:
+    """A square picture of some boxes and what lies around them, and those boxes on it."""
+    inside = clip(boxes, image.size)
+    low, high = inside[:, :2].min(axis=0), inside[:, 2:].max(axis=0)
+    reach = max((high - low).max() * 0.7, 8)
+    window = np.concatenate([(low + high) / 2 - reach, (low + high) / 2 + reach])
+    seen, scale, corner = clip(window, image.size), side / (2 * reach), np.tile(window[:2], 2)
+    left, top, right, bottom = ((seen - corner) * scale).round().astype(int).tolist()
+    size = (max(1, right - left), max(1, bottom - top))
+    square = Image.new("RGB", (side, side), (128, 128, 128))
+    square.paste(image.resize(size, Image.Resampling.BICUBIC, tuple(seen.tolist()), reducing_gap=2.0), (left, top))
+    return square, (boxes - corner) * scale

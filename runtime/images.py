@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import struct
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,25 @@ _DL_CUDA, _DL_CUDA_MANAGED = 2, 13
 _TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels; reduce it or cut it into tiles"
 
 
+class Stored(NamedTuple):
+    """RGB pixels as a file holds them, and the turn that its EXIF asks of a viewer."""
+
+    pixels: Image.Image
+    turn: Image.Transpose | None
+
+    def upright(self) -> Image.Image:
+        """Not ImageOps.exif_transpose: that writes the other tags out again, and fails on real cameras' odd ones."""
+        return self.pixels if self.turn is None else _untagged(self.pixels.transpose(self.turn))
+
+    def unturned(self) -> Image.Image:
+        return _untagged(self.pixels.copy())
+
+
+def _untagged(copy: Image.Image) -> Image.Image:
+    copy.info = {}  # Or reading it would turn it.
+    return copy
+
+
 def read_image(image: ImageLike, channel_order: str = "rgb") -> Image.Image:
     """Decode and check an image. The result may be the caller's own object, so do not draw on it.
 
@@ -40,22 +59,35 @@ def read_image(image: ImageLike, channel_order: str = "rgb") -> Image.Image:
     if isinstance(image, np.ndarray):
         return _from_array(image, channel_order)
     if isinstance(image, Image.Image):
-        return _decode(image, "the image")
+        return _decode(image, "the image").upright()
     if isinstance(image, bytes | bytearray | memoryview):
-        return _decode(io.BytesIO(image), "the image data")
+        return _decode(io.BytesIO(image), "the image data").upright()
     if isinstance(image, str | os.PathLike):
-        name = f"image {os.fspath(image)[:300]!r}"
-        try:
-            file = open(image, "rb")  # noqa: SIM115
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot open {name}: {one_line(error)}; check the path") from error
-        with file:
-            return _decode(file, name)
+        return read_stored(image).upright()
     if on_gpu(image):
         raise InputError('only backend="tensorrt" reads an image on the GPU; choose it, or copy the image to NumPy')
     raise InputError(
         f"an image must be a path, encoded bytes, a PIL image or a NumPy array, not {type(image).__name__}"
     )
+
+
+def read_stored(path: str | os.PathLike[str]) -> Stored:
+    name = f"image {os.fspath(path)[:300]!r}"
+    try:
+        file = open(path, "rb")  # noqa: SIM115
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot open {name}: {one_line(error)}; check the path") from error
+    with file:
+        return _decode(file, name)
+
+
+def snapshot(image: Any) -> Any:
+    """The image as it is now. A source of frames may go on to refill its buffer, or close its file."""
+    if isinstance(image, np.ndarray):
+        return image.copy()
+    if isinstance(image, Image.Image):
+        return read_image(image).copy()
+    return bytes(image) if isinstance(image, bytearray | memoryview) else image
 
 
 def on_gpu(image: Any) -> bool:
@@ -64,12 +96,12 @@ def on_gpu(image: Any) -> bool:
     return hasattr(image, "__cuda_array_interface__")
 
 
-def _decode(source: IO[bytes] | Image.Image, name: str) -> Image.Image:
+def _decode(source: IO[bytes] | Image.Image, name: str) -> Stored:
     try:
         image = source if isinstance(source, Image.Image) else Image.open(source, formats=_FORMATS)
         _check_size(image.width, image.height, name)
         image.load()
-        return _upright(_to_rgb(image), _orientation(image))
+        return Stored(_to_rgb(image), _TURNS.get(_orientation(image)))
     except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -87,15 +119,6 @@ def _orientation(image: Image.Image) -> Any:
         return image.getexif().get(ExifTags.Base.Orientation)
     except (SyntaxError, ValueError, struct.error):  # Viewers show a picture with unreadable EXIF as it is stored.
         return None
-
-
-def _upright(image: Image.Image, orientation: Any) -> Image.Image:
-    """Not ImageOps.exif_transpose: that writes the other tags out again, and fails on the odd ones of real cameras."""
-    if orientation not in _TURNS:
-        return image
-    turned = image.transpose(_TURNS[orientation])
-    turned.info = {}  # Or reading the result would turn it again.
-    return turned
 
 
 def _check_size(width: int, height: int, name: str) -> None:

@@ -2,74 +2,43 @@
 
 from __future__ import annotations
 
-import math
+import copy
+import operator
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from numbers import Integral, Real
+from itertools import starmap
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from .backends import Backend, Options, open_backend
 from .box_formats import MAX_BOXES, BoxForm
 from .bundle import CloseUp, read_bundle
 from .calibration import Evidence, learn_prior
 from .cpus import usable_cpus
-from .deciding import LEAST_SIDE, Decider, Verdicts
-from .errors import InputError
+from .deciding import CHUNK, LEAST_SIDE
+from .errors import BackendError, InputError
 from .geometry import Boxes, clip, sides
-from .images import ImageLike
+from .images import ImageLike, on_gpu, snapshot
+from .interop import Detections, is_detections, with_boxes
 from .looking import Viewer
-from .passes import forced
 from .priors import Prior, free_sides
 from .proposing import METHODS
+from .request import Request
+from .results import Discovery, Proposals, Refinement
 from .scene import Scene
 from .self_test import self_test
+from .streaming import in_order
 
 MAX_ITERATIONS = 100
 MAX_CALIBRATION_BOXES = 10_000
 _MAX_THREADS = 1024
-_CHUNK = 64  # Boxes judged at once. Memory then does not grow with their number.
-
-
-@dataclass(frozen=True, eq=False)
-class Refinement:
-    """Row i answers input row i."""
-
-    boxes: NDArray[np.float32]
-    """(N, 4), in the format and units that the boxes came in."""
-    changed: NDArray[np.bool_]
-    """(N,). Where it is false, the row holds the caller's own numbers."""
-    quality: NDArray[np.float32]
-    """(N,). The expected IoU of the returned box with its object, before any margin. NaN from a one-stage bundle."""
-    input_quality: NDArray[np.float32]
-    """(N,). The same for the box as given."""
-
-
-@dataclass(frozen=True, eq=False)
-class Proposals:
-    """Likely objects, best first."""
-
-    boxes: NDArray[np.float32]
-    """(N, 4), inside the image."""
-    scores: NDArray[np.float32]
-    """(N,). From 0 to 1, or with method="paper" a count of neighbours."""
-
-
-class Discovery(Proposals):
-    """Exactly one box."""
-
-    @property
-    def box(self) -> NDArray[np.float32]:
-        return self.boxes[0]
-
-    @property
-    def score(self) -> float:
-        return float(self.scores[0])
+_Detections = TypeVar("_Detections", bound=Detections)
 
 
 class Refiner:
@@ -113,16 +82,13 @@ class Refiner:
         }
         if not isinstance(backend, Backend):
             backend = open_backend(backend, self.bundle, options, lambda each: self_test(Refiner, model, each))
-        self._backend = backend
+        self._opened: Backend | None = backend
+        self.backend, self.precision = backend.name, backend.precision
 
     @property
-    def backend(self) -> str:
-        """The name of the backend in use."""
-        return self._backend.name
-
-    @property
-    def precision(self) -> str:
-        return self._backend.precision
+    def workers(self) -> int:
+        """How many calls at once keep the CPUs busy. With two, one can decode while the other runs the model."""
+        return max(2, usable_cpus() // self.threads)
 
     def encode(self, image: ImageLike, channel_order: str = "rgb") -> Scene:
         """Pay for an image once. Give the result to `refine` in its place, as often as you like."""
@@ -130,24 +96,50 @@ class Refiner:
         scene.features()
         return scene
 
+    @overload
+    def refine(
+        self,
+        image: ImageLike | Scene,
+        boxes: _Detections,
+        *,
+        channel_order: str = ...,
+        iterations: int | None = ...,
+        margin: float = ...,
+        prior: str | Prior | None = ...,
+    ) -> _Detections: ...
+
+    @overload
     def refine(
         self,
         image: ImageLike | Scene,
         boxes: ArrayLike,
+        box_format: str = ...,
+        units: str = ...,
+        channel_order: str = ...,
+        iterations: int | None = ...,
+        margin: float = ...,
+        prior: str | Prior | None = ...,
+    ) -> Refinement: ...
+
+    def refine(
+        self,
+        image: ImageLike | Scene,
+        boxes: Any,
         box_format: str = "xyxy",
         units: str = "pixels",
         channel_order: str = "rgb",
         iterations: int | None = None,
         margin: float = 0,
         prior: str | Prior | None = None,
-    ) -> Refinement:
+    ) -> Any:
         """Move each box onto the object that it overlaps most.
 
         Args:
             image: A path, encoded bytes, a PIL image, an array, or a scene from `encode`.
             boxes: (N, 4). A box may reach past the image; one with no area inside it comes back unchanged.
-            box_format: "xyxy", "xywh" or "cxcywh".
-            units: "pixels", or "normalized" for shares of the image's width and height.
+                For a `supervision.Detections`, the result is one too.
+            box_format: "xyxy", "xywh", "cxcywh" or "yxyx".
+            units: "pixels"; or "normalized" or "0-1000", for shares of the image's width and height.
             channel_order: "bgr" for an array from OpenCV.
             iterations: Force this many passes on every box. By default a box moves only if it is expected to gain.
             margin: Pixels of padding around each tight box, as far as the image reaches.
@@ -156,24 +148,56 @@ class Refiner:
         Raises:
             InputError: The image, a box or an argument cannot be used.
         """
-        form = BoxForm(box_format, units)
-        given = form.read(boxes)
-        if iterations is not None:
-            _check_count("iterations", iterations, 0, MAX_ITERATIONS)
-        if not isinstance(margin, Real) or not 0 <= float(margin) < math.inf:
-            raise InputError(f"margin must be a number of pixels, 0 or more, not {margin!r}")
-        habits = self._prior(prior)
-        scene = self._scene(image, channel_order)
+        request = self._request(box_format, units, iterations, margin, prior)
+        given = request.form.read(boxes)
+        return _like(boxes, request.answer(self._scene(image, channel_order), given))
 
-        size = scene.size
-        original = form.to_pixels(given, size)
-        tight, *qualities = self._judge(scene, original, iterations, habits)
-        padded = clip(tight + np.array([-1, -1, 1, 1]) * float(margin), size)
-        result = np.where(sides(tight).min(axis=1, keepdims=True) > 0, padded, original)
-        # A difference that float32 cannot hold at this image's size is rounding, not a move.
-        changed = (np.abs(result - original) > np.array(size * 2) * 2.0**-22).any(axis=1)
-        answer = np.where(changed[:, None], form.from_pixels(result, size), given)
-        return Refinement(answer.astype(np.float32), changed, *(each.astype(np.float32) for each in qualities))
+    def refine_many(
+        self,
+        pairs: Iterable[tuple[ImageLike | Scene, Any]],
+        box_format: str = "xyxy",
+        units: str = "pixels",
+        channel_order: str = "rgb",
+        iterations: int | None = None,
+        margin: float = 0,
+        prior: str | Prior | None = None,
+        *,
+        workers: int | None = None,
+        return_errors: bool = False,
+    ) -> Generator[Any, None, None]:
+        """What `refine` returns for each (image, boxes) pair of a stream, in order. Only a few are held at once.
+
+        Args:
+            workers: Pairs worked on at once. None fills the CPUs, given this refiner's `threads`.
+            return_errors: Yield a bad pair's `InputError` in its place, and go on. Otherwise it is raised in its turn.
+        """
+        request = self._request(box_format, units, iterations, margin, prior)
+        check_workers(workers)
+
+        def take(number: int, pair: Any) -> Callable[[], Any]:
+            """Runs before the stream moves on, and so before its source can change what it gave."""
+            try:
+                with _naming(number):
+                    image, boxes = _unpair(pair)
+                    given, kept = request.form.read(boxes), copy.copy(boxes) if is_detections(boxes) else None
+                    image = self.encode(image, channel_order) if on_gpu(image) else snapshot(image)
+            except InputError as error:
+                return partial(fail, error)
+            return partial(answer, number, image, given, kept)
+
+        def answer(number: int, image: Any, given: Boxes, kept: Any) -> Any:
+            try:
+                with _naming(number):
+                    return _like(kept, request.answer(self._scene(image, channel_order), given))
+            except InputError as error:
+                return fail(error)
+
+        def fail(error: InputError) -> InputError:
+            if not return_errors:
+                raise error
+            return error
+
+        return in_order(operator.call, starmap(take, _numbered(pairs)), workers or self.workers)
 
     def calibrate(
         self,
@@ -193,17 +217,14 @@ class Refiner:
         """
         form, closeup = BoxForm(box_format, units), self._closeup("calibrate")
         parts, room = [], MAX_CALIBRATION_BOXES
-        for number, pair in enumerate(pairs if isinstance(pairs, Iterable) else [pairs]):
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
-                raise InputError(f"item {number} is not an (image, boxes) pair; write calibrate([(image, boxes), ...])")
-            try:
-                rows, picture = form.read(pair[1]), self._scene(pair[0], channel_order).picture
-            except InputError as error:
-                raise InputError(f"pair {number}: {error}") from error
+        for number, pair in _numbered(pairs):
+            with _naming(number):
+                image, given = _unpair(pair)
+                rows, picture = form.read(given), self._scene(image, channel_order).picture
             boxes = clip(form.to_pixels(rows, picture.size), picture.size)
             boxes = boxes[sides(boxes).min(axis=1) >= LEAST_SIDE][:room]
-            for start in range(0, len(boxes), _CHUNK):
-                some = boxes[start : start + _CHUNK]
+            for start in range(0, len(boxes), CHUNK):
+                some = boxes[start : start + CHUNK]
                 look = Viewer(self._backend, closeup, picture).look(some, some)
                 parts.append(Evidence.of(look, free_sides(some, picture.size), closeup))
             room -= len(boxes)
@@ -233,7 +254,7 @@ class Refiner:
         """
         form = BoxForm(box_format, units)
         _check_count("top_k", top_k, 0, MAX_BOXES)
-        search, scene = METHODS[self._method(method)], self._scene(image, channel_order)
+        search, scene = METHODS[self.find_method(method)], self._scene(image, channel_order)
         boxes, scores = search(scene, int(top_k))
         rows = form.from_pixels(clip(scene.from_input(boxes), scene.size), scene.size)
         return Proposals(rows.astype(np.float32), scores.astype(np.float32))
@@ -254,7 +275,8 @@ class Refiner:
         whole = form.from_pixels(np.array([[0.0, 0.0, *scene.size]]), scene.size)
         return Discovery(whole.astype(np.float32), np.zeros(1, np.float32))
 
-    def _method(self, method: str | None) -> str:
+    def find_method(self, method: str | None) -> str:
+        """The method that `propose` takes this argument to mean."""
         learnt = "seeder" in self.bundle.graphs
         if method is None:
             return "objectness" if learnt else "paper"
@@ -282,7 +304,8 @@ class Refiner:
             )
         return self.bundle.closeup
 
-    def _prior(self, prior: str | Prior | None) -> Prior | None:
+    def find_prior(self, prior: str | Prior | None) -> Prior | None:
+        """The prior that `refine` takes this argument to mean. A one-stage bundle has none."""
         if prior is None and self.bundle.closeup is None:
             return None
         named = self._closeup("a prior").priors
@@ -295,30 +318,61 @@ class Refiner:
             )
         return named[prior or "default"]
 
-    def _judge(self, scene: Scene, boxes: Boxes, iterations: int | None, prior: Prior | None) -> Verdicts:
-        inside = clip(boxes, scene.size)
-        shortest = sides(inside).min(axis=1)
-        verdicts = Verdicts(inside.copy(), np.zeros(len(boxes)), np.zeros(len(boxes)))
-        if prior is None:
-            rows = np.flatnonzero(shortest > 0)
-            if len(rows):
-                rule = self.bundle.defaults if iterations is None else forced(iterations)
-                verdicts.boxes[rows] = scene.move(inside[rows], rule)
-            verdicts.quality[:] = verdicts.input_quality[:] = np.nan
-            return verdicts
-        decider = Decider(scene, self._closeup("a prior"), prior, self.bundle.defaults)
-        rows = np.flatnonzero(shortest >= LEAST_SIDE)
-        for start in range(0, len(rows), _CHUNK):
-            some = rows[start : start + _CHUNK]
-            for column, values in zip(verdicts, decider.decide(inside[some], boxes[some], iterations), strict=True):
-                column[some] = values
-        return verdicts
+    def _request(
+        self, box_format: str, units: str, iterations: int | None, margin: float, prior: str | Prior | None
+    ) -> Request:
+        if iterations is not None:
+            _check_count("iterations", iterations, 0, MAX_ITERATIONS)
+        return Request(self.bundle, BoxForm(box_format, units), iterations, margin, self.find_prior(prior))
+
+    @property
+    def _backend(self) -> Backend:
+        if (backend := self._opened) is None:
+            raise BackendError("this Refiner is closed; make a new one")
+        return backend
+
+    def close(self) -> None:
+        """Free the model. Calls that are under way finish first, and a scene holds it for as long as it is kept."""
+        self._opened = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), **self._settings), ()
 
     def __repr__(self) -> str:
         return f"Refiner({str(self.bundle.folder)!r}, backend={self.backend!r}, threads={self.threads})"
+
+
+def check_workers(workers: int | None) -> None:
+    if workers is not None:
+        _check_count("workers", workers, 1, _MAX_THREADS)
+
+
+def _like(given: Any, result: Refinement) -> Any:
+    return with_boxes(given, result.boxes, result.changed) if is_detections(given) else result
+
+
+def _numbered(pairs: Any) -> Iterator[tuple[int, Any]]:
+    return enumerate(pairs if isinstance(pairs, Iterable) else [pairs])
+
+
+def _unpair(pair: Any) -> tuple[Any, Any]:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InputError("it is not an (image, boxes) pair; give [(image, boxes), ...]")
+    return pair[0], pair[1]
+
+
+@contextmanager
+def _naming(number: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"pair {number}: {error}") from error
 
 
 def _check_count(name: str, value: object, low: int, high: int) -> None:

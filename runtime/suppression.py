@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,7 @@ def count_neighbours(boxes: Boxes, least_iou: float) -> NDArray[np.int64]:
 
 
 def soft_nms(
-    boxes: Boxes, scores: Floats, penalty: Callable[[Floats], Floats], count: int
+    boxes: Boxes, scores: Floats, penalty: Callable[[Floats], NDArray[Any]], count: int
 ) -> tuple[NDArray[np.intp], Floats]:
     """Take the best box, multiply every other's score by the `penalty` of its IoU with that one, and repeat.
 

@@ -11,7 +11,6 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from runtime.bundle import GRAPHS
 from runtime.gpu.building import profiles
 from runtime.gpu.rewriting import rewrite
 from runtime.gpu.tensorrt_api import log_of
@@ -35,8 +34,8 @@ class FakeRuntime:
         if self.refusals:
             self.refusals -= 1
             return self.fail("the engine is for another device", None)
-        graph = "closeup" if b"bounds" in data and b"tiles" in data else "head" if b"refined" in data else "encoder"
-        return FakeEngine(self, graph)
+        marks = {"closeup": (b"bounds", b"tiles"), "head": (b"refined",), "seeder": (b"objectness",), "encoder": ()}
+        return FakeEngine(self, next(graph for graph, names in marks.items() if all(each in data for each in names)))
 
 
 class FakeEngine:
@@ -44,6 +43,7 @@ class FakeEngine:
         self.runtime, self.graph = runtime, graph
         model = rewrite(runtime.bundle.read_graph(graph), "fp32")
         self.session = onnxruntime.InferenceSession(model.SerializeToString())
+        self.outputs = [each.name for each in model.graph.output]
         self.profile = profiles(runtime.bundle, onnx.load_from_string(runtime.bundle.read_graph("head")))[graph]
 
     def get_tensor_dtype(self, name):
@@ -69,7 +69,7 @@ class FakeContext:
     def get_tensor_shape(self, name):
         if name not in self.shapes:
             blanks = {key: np.ones(self.shapes[key], self._dtype(key)) for key in self.engine.profile}
-            outputs = zip(GRAPHS[self.engine.graph], self.engine.session.run(None, blanks), strict=True)
+            outputs = zip(self.engine.outputs, self.engine.session.run(None, blanks), strict=True)
             self.shapes |= {key: each.shape for key, each in outputs}
         return self.shapes[name]
 
@@ -92,7 +92,7 @@ class FakeContext:
             inputs = {
                 name: np.nan_to_num(driver.array(*frozen[name]), posinf=0, neginf=0) for name in self.engine.profile
             }
-            for name, each in zip(GRAPHS[graph], self.engine.session.run(None, inputs), strict=True):
+            for name, each in zip(self.engine.outputs, self.engine.session.run(None, inputs), strict=True):
                 driver.array(*frozen[name])[...] = each[..., ::-1] if self.runtime.broken else each
 
         driver.enqueue(stream, execute)

@@ -57,3 +57,37 @@ def write_voc(folder, count, seed=0):
         )
     (folder / "ImageSets/Main/train.txt").write_text("".join(f"{index}\n" for index in range(count)))
     return folder / "ImageSets/Main/train.txt"
+
+
+def write_formats(folder, count, seed=0, looseness=0.15):
+    """One set of pictures, and the same loose boxes as COCO, VOC and YOLO. Returns those paths, and the true boxes."""
+    rng, truth = np.random.default_rng(seed), []
+    for name in ("images/train", "labels/train", "voc"):
+        (folder / name).mkdir(parents=True)
+    names = ["block", "disc"]
+    document = {"images": [], "annotations": [], "categories": [{"id": i, "name": n} for i, n in enumerate(names)]}
+    for index in range(count):
+        image, boxes, labels = draw_shapes(rng)
+        image.save(folder / f"images/train/{index}.png")
+        truth.append(boxes)
+        moves = rng.uniform(0.4, 1, (2, 4)) * looseness * np.tile(boxes[:, 2:] - boxes[:, :2], 2) * (-1, -1, 1, 1)
+        loose = (boxes + moves).round().clip(0, image.size * 2).astype(int).tolist()
+        document["images"].append({"id": index, "file_name": f"{index}.png", "width": 160, "height": 128})
+        objects = lines = ""
+        for (x1, y1, x2, y2), label in zip(loose, labels, strict=True):
+            row = {"id": len(document["annotations"]), "image_id": index, "category_id": names.index(label)}
+            document["annotations"].append({**row, "bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1)})
+            objects += (
+                f"<object><name>{label}</name><bndbox><xmin>{x1 + 1}</xmin><ymin>{y1 + 1}</ymin>"
+                f"<xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox></object>\n"
+            )
+            shares = np.array([(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1]) / (image.size * 2)
+            lines += f"{names.index(label)} {' '.join(f'{each:.6f}' for each in shares)}\n"
+        (folder / f"labels/train/{index}.txt").write_text(lines)
+        (folder / f"voc/{index}.xml").write_text(
+            f"<annotation>\n<filename>{index}.png</filename>\n"
+            f"<size><width>160</width><height>128</height></size>\n{objects}</annotation>\n"
+        )
+    (folder / "train.json").write_text(json.dumps(document))
+    (folder / "data.yaml").write_text("train: images/train\nnames: [block, disc]\n")
+    return {"COCO": folder / "train.json", "VOC": folder / "voc", "YOLO": folder / "data.yaml"}, np.vstack(truth)

@@ -86,11 +86,5 @@ def test_draw_never_replaces_the_input(tightbox, photo_file, tmp_path):
 
 def test_help_lists_every_packages_commands(tightbox):
     listed = tightbox("--help").stdout.split("Commands:")[1]
-    assert [line.split()[0] for line in listed.strip().splitlines()] == [
-        "build",
-        "calibrate",
-        "doctor",
-        "export",
-        "refine",
-        "train",
-    ]
+    names = " ".join(line.split()[0] for line in listed.strip().splitlines())
+    assert names == "build calibrate discover doctor export propose refine refine-dataset train"

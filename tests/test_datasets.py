@@ -150,7 +150,7 @@ def test_bad_coco(coco_file, change, words):
 
 def test_coco_limits(coco_file, monkeypatch):
     coco_file.write_text("[" * 200_000)
-    with pytest.raises(InputError, match="not valid JSON"):
+    with pytest.raises(InputError, match="nested over the limit"):
         read_dataset(coco_file)
     monkeypatch.setattr(coco, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match="over the limit"):

@@ -16,6 +16,7 @@ ALLOWED_IN_RUNTIME = {
     "onnx",
     "onnxruntime",
     "pycuda",
+    "ray",
     "tqdm",
     "yaml",
     *sys.stdlib_module_names,
@@ -47,7 +48,7 @@ import sys, numpy
 from app.vendored import Refiner
 assert "onnxruntime" not in sys.modules
 assert Refiner().refine(numpy.zeros((90, 90), "uint8"), [[9, 9, 60, 60]], iterations=1).changed[0]
-assert not {"torch", "onnx", "cuda", "runtime", "training", "export"} & set(sys.modules)
+assert not {"torch", "onnx", "cuda", "ray", "supervision", "runtime", "training", "export"} & set(sys.modules)
 """
     # ONNX Runtime's telemetry, if it were left on, would store a device id under HOME.
     environment = {"HOME": str(tmp_path / "home"), "PATH": os.environ["PATH"]}

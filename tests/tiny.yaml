@@ -13,6 +13,8 @@ model:
   max_side: 256
 closeup:
   enabled: false
+proposer:
+  enabled: false
 boxes:
   per_object: 8
   per_image: 32

@@ -112,7 +112,9 @@ def _initial_model(recipe: Recipe, resuming: bool) -> UBBR:
     init = "random" if resuming else recipe.train.init
     start = None if init in ("imagenet", "random") else load_checkpoint(init).model
     if recipe.closeup.enabled and recipe.train.freeze_closeup and not resuming and not (start and start.closeup):
-        raise InputError("train.freeze_closeup needs a trained close-up stage; name weights that have one in train.init")
+        raise InputError(
+            "train.freeze_closeup needs a trained close-up stage; name weights that have one in train.init"
+        )
     if start is None:
         model = UBBR(recipe.model, recipe.closeup, recipe.proposer, pretrained=init == "imagenet")
     else:

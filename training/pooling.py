@@ -9,7 +9,7 @@ from torchvision.ops import RoIAlign
 _CHUNK = 64
 
 
-class Pool(RoIAlign):
+class Pool(RoIAlign):  # type: ignore[misc]
     """torchvision's aligned RoI-Align, whose backward pass on a CPU would take a fifth of a training step.
 
     Bilinear samples on a grid are separable, so where a CPU needs gradients it is two matrix products instead.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -49,10 +51,11 @@ class Head(nn.Module):
         super().__init__()
         self.stride, self.context = stride, recipe.context
         self.pool: nn.Module = Pool(recipe.roi_size, stride)
-        self.regressor = HEADS[recipe.head](channels, recipe)
+        regressor: Any = HEADS[recipe.head](channels, recipe)
+        self.regressor: nn.Module = regressor
         self.scorer: nn.Module | None = None
         if scorer_width is not None:
-            hidden = nn.Linear(self.regressor.clues, scorer_width)
+            hidden = nn.Linear(regressor.clues, scorer_width)
             self.scorer = nn.Sequential(hidden, nn.ReLU(), nn.Linear(scorer_width, 1))
 
     def forward(self, features: Tensor, boxes: Tensor) -> Tensor | tuple[Tensor, Tensor]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import weakref
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..bundle import Bundle, outputs_of
 from ..errors import BackendError, BundleError, one_line
-from ..gpu import has_nvidia_driver
+from ..gpu import FORKED, has_nvidia_driver
 from .base import Backend, DeviceTensor, Options
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -23,9 +25,19 @@ class OnnxRuntimeBackend(Backend):
     name = "onnxruntime"
 
     def __init__(self, bundle: Bundle, options: Options) -> None:
+        self._bundle, self._options = bundle, options
         self._sessions = {graph: self._open(bundle, graph, options) for graph in bundle.graphs}
         self._outputs = outputs_of(bundle.graphs)
         self._keep_features_on: tuple[str, int] = ("cpu", 0)
+        _ALIVE.add(self)
+
+    def abandon_sessions(self) -> None:
+        """In a forked child their threads are gone. To use one, or even to free it, could wait for them for ever."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._sessions))
+        self._sessions = {}
+
+    def _reopen(self, graph: str) -> Any:
+        return self._sessions.setdefault(graph, self._open(self._bundle, graph, self._options))
 
     def _open(self, bundle: Bundle, graph: str, options: Options) -> Any:
         ort, data = import_onnxruntime(), bundle.read_graph(graph)
@@ -38,7 +50,7 @@ class OnnxRuntimeBackend(Backend):
             ) from error
 
     def run(self, graph: str, **inputs: NDArray[Any] | DeviceTensor) -> dict[str, DeviceTensor]:
-        session, outputs = self._sessions[graph], self._outputs[graph]
+        session, outputs = self._sessions.get(graph) or self._reopen(graph), self._outputs[graph]
         # A binding borrows an array's memory, so the array must be contiguous and must outlive the run.
         arrays = {name: np.ascontiguousarray(each) for name, each in inputs.items() if isinstance(each, np.ndarray)}
         binding = session.io_binding()  # One a call: sessions are thread-safe, and bindings are not.
@@ -84,13 +96,28 @@ class OnnxRuntimeCudaBackend(OnnxRuntimeBackend):
             raise BackendError(f"ONNX Runtime cannot load CUDA or cuDNN; {_GPU_CURE}")
         return session
 
+    def _reopen(self, graph: str) -> Any:
+        raise BackendError(FORKED)
+
     def run(self, graph: str, **inputs: NDArray[Any] | DeviceTensor) -> dict[str, DeviceTensor]:
         try:
             return super().run(graph, **inputs)
+        except BackendError:
+            raise
         except Exception as error:
             raise BackendError(
                 f"ONNX Runtime failed on CUDA ({one_line(error):.300}); run 'tightbox doctor'"
             ) from error
+
+
+def _after_fork() -> None:
+    for backend in _ALIVE:
+        backend.abandon_sessions()
+
+
+_ALIVE: weakref.WeakSet[OnnxRuntimeBackend] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def offers_cuda() -> bool:

@@ -1,6 +1,7 @@
-"""Readers for boxes in COCO JSON and Pascal VOC XML."""
+"""Boxes in COCO JSON, Pascal VOC XML and YOLO text, and saved proposals."""
 
+from .proposals import SavedProposals
 from .reading import filter_classes, read_dataset
 from .sample import Sample
 
-__all__ = ["Sample", "filter_classes", "read_dataset"]
+__all__ = ["Sample", "SavedProposals", "filter_classes", "read_dataset"]

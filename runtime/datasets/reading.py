@@ -4,13 +4,40 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError
-from .coco import read_coco
+from ..geometry import rescale
+from .coco import Coco
+from .dataset import Dataset
 from .files import is_file
 from .sample import Sample
-from .voc import read_voc
+from .voc import Voc, xml_files
+from .yolo import Yolo
+
+_BY_SUFFIX: dict[str, type[Coco | Voc | Yolo]] = {".json": Coco, ".xml": Voc, ".txt": Voc, ".yaml": Yolo, ".yml": Yolo}
+
+
+def open_dataset(annotations: str | os.PathLike[str], images: str | os.PathLike[str] | None = None) -> Dataset:
+    """Annotations of any format. Their images are looked for, but need not be there."""
+    path, folder = Path(annotations), None if images is None else Path(images)
+    if not path.exists():
+        raise InputError(f"annotations {str(path)!r} do not exist; check the path")
+    if folder is not None and not folder.is_dir():
+        raise InputError(f"the image folder {str(folder)!r} does not exist; check the path")
+    if path.is_dir():
+        return Voc(path, folder) if xml_files(path) else Yolo(path, folder)
+    if not is_annotations(path):
+        raise InputError(
+            f"cannot tell the format of {str(path)!r}; give a COCO .json, a VOC folder or split .txt, "
+            "or a YOLO data.yaml or labels folder"
+        )
+    return _BY_SUFFIX[path.suffix.lower()](path, folder)
+
+
+def is_annotations(file: Path) -> bool:
+    return file.suffix.lower() in _BY_SUFFIX
 
 
 def read_dataset(
@@ -19,43 +46,44 @@ def read_dataset(
     classes: Collection[str] = (),
     exclude_classes: Collection[str] = (),
 ) -> list[Sample]:
-    """Read a COCO .json file, a VOC folder or a VOC split .txt, and check that every image is there.
+    """Read COCO, VOC or YOLO annotations, and check that every image is there.
 
     `images` is the folder of pictures, needed only if they are not in a usual place near the annotations.
     The class filters drop boxes, never images.
     """
-    path, folder = Path(annotations), None if images is None else Path(images)
-    if not path.exists():
-        raise InputError(f"annotations {str(path)!r} do not exist; check the path")
-    if path.is_dir() or path.suffix.lower() in (".txt", ".xml"):
-        samples = read_voc(path, folder)
-    elif path.suffix.lower() == ".json":
-        samples = read_coco(path, folder)
-    else:
-        raise InputError(
-            f"cannot tell the format of {str(path)!r}; give a COCO .json, a VOC folder or a VOC split .txt"
-        )
-    missing = [sample.path for sample in samples if not is_file(sample.path)]
+    dataset, name = open_dataset(annotations, images), repr(os.fspath(annotations))
+    missing = [sample.path for sample in dataset.samples if not is_file(sample.path)]
     if missing:
         raise InputError(
-            f"{str(path)!r} names a missing image, {str(missing[0])!r} ({len(missing)} of {len(samples)} are missing); "
-            "restore it, remove its entry, or name the images' folder with --images"
+            f"{name} names a missing image, {str(missing[0])!r} ({len(missing)} of {len(dataset.samples)} are "
+            "missing); restore it, remove its entry, or name the images' folder with --images"
         )
-    return filter_classes(samples, classes, exclude_classes)
+    for doubt in dataset.doubts.values():
+        raise InputError(doubt)
+    return filter_classes(list(map(_in_pixels, dataset.samples)), classes, exclude_classes)
+
+
+def _in_pixels(sample: Sample) -> Sample:
+    if not sample.normalized:
+        return sample
+    size = sample.read_image().size
+    return replace(sample, size=size, boxes=rescale(sample.boxes, (1, 1), size), normalized=False)
 
 
 def filter_classes(
     samples: Sequence[Sample], classes: Collection[str] = (), exclude_classes: Collection[str] = ()
 ) -> list[Sample]:
-    """Keep the boxes of `classes` (all, if it is empty), less those of `exclude_classes`.
-
-    A name that matches nothing is refused: a typo would otherwise leave an excluded class in.
-    """
-    keep, drop = ({names} if isinstance(names, str) else set(names) for names in (classes, exclude_classes))
-    if not keep and not drop:
+    """Keep the boxes of `classes` (all, if it is empty), less those of `exclude_classes`."""
+    if not classes and not exclude_classes:
         return list(samples)
+    wanted = choose_classes(samples, classes, exclude_classes)
+    return [sample.select([row for row, label in enumerate(sample.labels) if label in wanted]) for sample in samples]
+
+
+def choose_classes(samples: Sequence[Sample], classes: Collection[str], exclude_classes: Collection[str]) -> set[str]:
+    """A name that matches nothing is refused: a typo would otherwise leave an excluded class in."""
+    keep, drop = ({names} if isinstance(names, str) else set(map(str, names)) for names in (classes, exclude_classes))
     present = {label for sample in samples for label in sample.labels}
     if unknown := sorted((keep | drop) - present):
         raise InputError(f"no box has class {unknown[0]!r}; the classes are {str(sorted(present))[1:-1]:.1500}")
-    wanted = (keep or present) - drop
-    return [sample.select([row for row, label in enumerate(sample.labels) if label in wanted]) for sample in samples]
+    return (keep or present) - drop

@@ -22,15 +22,20 @@ class Annotation(NamedTuple):
 
     box: tuple[float, float, float, float]
     label: str
-    difficult: bool
+    difficult: bool = False
+    shape: str = ""
 
 
-@dataclass(frozen=True, eq=False)
+NO_BOX = (0.0, 0.0, 0.0, 0.0)
+"""Stands for an object that is not given as an upright box at all."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Sample:
     """An image's path and its objects, one row each.
 
     `boxes` is (N, 4) float32 xyxy in continuous pixels. `difficult` marks VOC's difficult objects and COCO's
-    crowd regions. `size` is what the annotations state, if they do.
+    crowd regions, and rows with no upright box. `size` is what the annotations state, if they do.
     """
 
     path: Path
@@ -38,18 +43,25 @@ class Sample:
     boxes: Boxes
     labels: tuple[str, ...]
     difficult: NDArray[np.bool_]
+    shapes: tuple[str, ...]
+    """What a row holds that its box must go on agreeing with: "crowd", "polygon", "keypoints", "rotation" or ""."""
+    id: Any = None
+    """The image's id, in a format that has one."""
+    normalized: bool = False
+    """The boxes are still shares of the image's sides. `read_dataset` returns no such sample."""
 
     @classmethod
-    def of(cls, path: Path, size: Size | None, objects: Sequence[Annotation]) -> Sample:
+    def of(cls, path: Path, size: Size | None, objects: Sequence[Annotation], **more: Any) -> Sample:
         boxes = np.array([each.box for each in objects], dtype=np.float32).reshape(-1, 4)
         difficult = np.array([each.difficult for each in objects], dtype=bool)
-        return cls(path, size, boxes, tuple(each.label for each in objects), difficult)
+        labels, shapes = tuple(each.label for each in objects), tuple(each.shape for each in objects)
+        return cls(path, size, boxes, labels, difficult, shapes, **more)
 
     def select(self, rows: Sequence[int] | NDArray[np.intp]) -> Sample:
         """The same image with only these objects."""
         index = np.asarray(rows, dtype=np.intp)
-        labels = tuple(self.labels[row] for row in index)
-        return replace(self, boxes=self.boxes[index], labels=labels, difficult=self.difficult[index])
+        labels, shapes = (tuple(each[row] for row in index) for each in (self.labels, self.shapes))
+        return replace(self, boxes=self.boxes[index], labels=labels, difficult=self.difficult[index], shapes=shapes)
 
     def read_image(self) -> Image.Image:
         """The upright RGB image. It is refused if the boxes were drawn on a picture of another size."""
@@ -79,6 +91,14 @@ def parse_size(width: Any, height: Any) -> Size | None:
     """The stated size of an image. Tools that do not know it leave it out, or write 0."""
     size = round(parse_number(width or 0, "width")), round(parse_number(height or 0, "height"))
     return size if min(size) > 0 else None
+
+
+def is_turned(angle: Any) -> bool:
+    """Tools write an upright box's angle as 0, or leave it out."""
+    try:
+        return float(angle or 0) != 0
+    except (TypeError, ValueError, OverflowError):
+        return True
 
 
 def parse_flag(value: Any) -> bool:

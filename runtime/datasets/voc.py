@@ -2,30 +2,122 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from pathlib import Path
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
-from ..errors import InputError, one_line
-from .files import find_images, image_path, is_file, read_limited
-from .sample import Annotation, Sample, parse_flag, parse_number, parse_size
+from ..errors import InputError
+from .dataset import Dataset, Moves
+from .files import IMAGE_SUFFIXES, files_below, find_images, image_path, is_file, read_lines, write_below
+from .sample import NO_BOX, Annotation, Sample, is_turned, parse_flag, parse_number, parse_size
+from .xml_text import XmlText
 
 MAX_BYTES = 64 << 20
-_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp")
+_SIDES = ("xmin", "ymin", "xmax", "ymax")
+_SHIFTS = (1, 1, 0, 0)  # VOC counts pixels from 1 and includes both ends, so only the minima shift.
+_SHAPES = {
+    "robndbox": "rotation",
+    "polygon": "polygon",
+    "segm": "polygon",
+    "segmentation": "polygon",
+    "keypoints": "keypoints",
+    "point": "keypoints",
+}
 
 
-def read_voc(path: Path, images: Path | None) -> list[Sample]:
-    """Read a split list such as ImageSets/Main/train.txt, a VOC root, a folder of XML files, or one of them."""
-    files = _xml_files(path)
-    if not files:
-        raise InputError(f"{str(path)!r} has no VOC XML files; give a COCO .json, a VOC folder or a VOC split .txt")
-    parsed = [_parse(file) for file in files]
-    here, above = files[0].parent, files[0].absolute().parent.parent
-    paths = find_images(
-        [images] if images else [above / "JPEGImages", here, above / "images", here / "images", above],
-        lambda folder: (_locate(folder, sample.path, file) for sample, file in zip(parsed, files, strict=True)),
-    )
-    return [replace(sample, path=image) for sample, image in zip(parsed, paths, strict=True)]
+class Voc(Dataset):
+    """A split list such as ImageSets/Main/train.txt, a VOC root, a folder of XML files, or one of them."""
+
+    format = "VOC"
+
+    def __init__(self, path: Path, images: Path | None) -> None:
+        super().__init__()
+        self.is_one_file, self.whole_pixels = path.suffix.lower() == ".xml" and not path.is_dir(), True
+        self._lists: list[Path] = []
+        if self.is_one_file:
+            self._root, self._xml = path.parent, [path]
+        elif path.is_dir():
+            self._root, self._xml, self.folders = path, xml_files(path), [path]
+            if self._xml[0].parent != path and (path / "ImageSets").is_dir():
+                self._lists = files_below(path / "ImageSets", [".txt"])
+        else:
+            self._read_list(Path(os.path.abspath(path)))
+        for file in self._lists:
+            self.read(file, MAX_BYTES)
+        parsed = [self._parse(file) for file in self._xml]
+        here, above = self._xml[0].parent, self._xml[0].absolute().parent.parent
+        paths = find_images(
+            [images] if images else [above / "JPEGImages", here, above / "images", here / "images", above],
+            lambda folder: (_locate(folder, each.path, file) for each, file in zip(parsed, self._xml, strict=True)),
+        )
+        self.samples = [replace(sample, path=image) for sample, image in zip(parsed, paths, strict=True)]
+
+    def write(self, out: Path, moves: Moves) -> None:
+        for number, file in enumerate(self._xml):
+            data = self.read(file, MAX_BYTES)
+            if moved := moves(number):
+                data = self._moved(XmlText(data), moved)
+            if self.is_one_file:
+                out.write_bytes(data)
+            else:
+                write_below(out, file.relative_to(self._root), data)
+        for file in self._lists:
+            write_below(out, file.relative_to(self._root), self.read(file, MAX_BYTES))
+
+    def _moved(self, text: XmlText, moved: dict[int, list[float]]) -> bytes:
+        objects = text.root.findall("object")
+        return text.replaced(
+            {
+                objects[row].findall(f"bndbox/{side}")[0]: f"{value + shift:.{0 if self.whole_pixels else 3}f}"
+                for row, box in moved.items()
+                for side, shift, value in zip(_SIDES, _SHIFTS, box, strict=True)
+            }
+        )
+
+    def _read_list(self, path: Path) -> None:
+        root = next((above for above in path.parents[:3] if (above / "Annotations").is_dir()), None)
+        if root is None:
+            raise InputError(
+                f"no Annotations folder lies above {str(path)!r}; keep a VOC split list in ImageSets/Main, "
+                "or for YOLO give the data.yaml or the labels folder"
+            )
+        folder, names = root / "Annotations", []
+        for line in filter(None, map(str.strip, read_lines(self.read(path, MAX_BYTES), path))):
+            if Path(line).anchor or ".." in Path(line).parts:
+                raise InputError(f"{str(path)!r} lists {line!r:.80}, which is outside Annotations; list image ids only")
+            # A per-class list follows each id with 1 (present), 0 (difficult) or -1 (absent).
+            name, *flag = line.rsplit(maxsplit=1)
+            if flag not in (["1"], ["0"], ["-1"]) or is_file(folder / f"{line}.xml"):
+                names.append(line)
+            elif flag != ["-1"]:
+                names.append(name)
+        if not names:
+            raise InputError(f"{str(path)!r} lists no image; give a VOC split list with an id on each line")
+        self._root, self._lists, self.folders = root, [path], [folder]
+        self._xml = [folder / f"{name}.xml" for name in dict.fromkeys(names)]
+
+    def _parse(self, file: Path) -> Sample:
+        """The sample's path is the name as written, not yet looked up."""
+        data = self.read(file, MAX_BYTES)
+        try:
+            root = XmlText(data).root
+            if root.tag != "annotation":
+                raise InputError(f"its root is <{root.tag:.40}>; a VOC file's is <annotation>")
+            size = parse_size(_text(root, "size/width"), _text(root, "size/height"))
+            objects = [_parse_object(element, number) for number, element in enumerate(root.findall("object"), 1)]
+        except InputError as error:
+            raise InputError(f"{str(file)!r}: {error}") from None
+        if self.whole_pixels:
+            numbers = (each.text or "" for each in root.iterfind("object/bndbox/*") if each.tag in _SIDES)
+            self.whole_pixels = all(each.strip().removeprefix("-").isdigit() for each in numbers)
+        return Sample.of(Path(_text(root, "filename") or f"{file.stem}.jpg"), size, objects, id=file.stem)
+
+
+def xml_files(folder: Path) -> list[Path]:
+    """Those of a VOC root or a plain folder. Names that start with a dot are macOS resource forks and the like."""
+    folder = next((each for each in (folder / "Annotations", folder / "annotations") if each.is_dir()), folder)
+    return sorted(each for each in folder.iterdir() if each.suffix.lower() == ".xml" and each.name[0] != ".")
 
 
 def _locate(folder: Path, name: Path, xml: Path) -> Path:
@@ -33,73 +125,31 @@ def _locate(folder: Path, name: Path, xml: Path) -> Path:
     stated = image_path(folder, str(name))
     if stated.stem == xml.stem and is_file(stated):
         return stated
-    by_stem = (folder / (xml.stem + form) for suffix in _IMAGE_SUFFIXES for form in (suffix, suffix.upper()))
+    by_stem = (folder / (xml.stem + form) for suffix in IMAGE_SUFFIXES for form in (suffix, suffix.upper()))
     return next(filter(is_file, by_stem), stated)
 
 
-def _xml_files(path: Path) -> list[Path]:
-    if path.is_dir():
-        folder = next((each for each in (path / "Annotations", path / "annotations") if each.is_dir()), path)
-        # Names that start with a dot are macOS resource forks and editors' leftovers.
-        return sorted(each for each in folder.iterdir() if each.suffix.lower() == ".xml" and each.name[0] != ".")
-    if path.suffix.lower() == ".xml":
-        return [path]
-    for folder in (above / "Annotations" for above in path.absolute().parents[:3]):
-        if folder.is_dir():
-            break
-    else:
-        raise InputError(f"no Annotations folder lies above {str(path)!r}; keep a VOC split list in ImageSets/Main")
-    try:
-        lines = read_limited(path, MAX_BYTES).decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{str(path)!r} is not UTF-8 text; save it as UTF-8") from error
-    files = []
-    for line in filter(None, map(str.strip, lines)):
-        # A per-class list follows each id with 1 (present), 0 (difficult) or -1 (absent).
-        name, *flag = line.rsplit(maxsplit=1)
-        if flag not in (["1"], ["0"], ["-1"]) or is_file(folder / f"{line}.xml"):
-            files.append(folder / f"{line}.xml")
-        elif flag != ["-1"]:
-            files.append(folder / f"{name}.xml")
-    return files
-
-
-class _NoDoctype(ElementTree.TreeBuilder):
-    """Entities can only be declared in a DOCTYPE, and VOC files have none."""
-
-    def doctype(self, name: str, pubid: str, system: str) -> None:
-        raise InputError("it has a DOCTYPE, which could declare entities; remove that")
-
-
-def _parse(file: Path) -> Sample:
-    """The sample's path is the name as written, not yet looked up."""
-    data = read_limited(file, MAX_BYTES)
-    try:
-        root = ElementTree.fromstring(data, ElementTree.XMLParser(target=_NoDoctype()))
-        if root.tag != "annotation":
-            raise InputError(f"its root is <{root.tag}>; a VOC file's is <annotation>")
-        size = parse_size(_text(root, "size/width"), _text(root, "size/height"))
-        objects = [_parse_object(element, number) for number, element in enumerate(root.findall("object"), 1)]
-    except InputError as error:
-        raise InputError(f"{str(file)!r}: {error}") from None
-    except (ElementTree.ParseError, LookupError, ValueError) as error:  # The last two: an unknown encoding.
-        raise InputError(f"{str(file)!r} is not valid XML ({one_line(error)}); repair it or export it again") from error
-    return Sample.of(Path(_text(root, "filename") or f"{file.stem}.jpg"), size, objects)
-
-
-def _parse_object(element: ElementTree.Element, number: int) -> Annotation:
-    x1, y1, x2, y2 = (
-        parse_number(_text(element, f"bndbox/{tag}"), f"<{tag}> of object {number}")
-        for tag in ("xmin", "ymin", "xmax", "ymax")
-    )
-    if x2 < x1 or y2 < y1:
-        raise InputError(f"object {number} has xmax < xmin or ymax < ymin; swap them")
-    label = _text(element, "name")
+def _parse_object(element: Element, number: int) -> Annotation:
+    label, shape = _text(element, "name"), _shape(element)
     if label is None:
         raise InputError(f"object {number} has no <name>; give it a class")
-    # VOC counts pixels from 1 and includes both ends, so only the minima shift.
-    return Annotation((x1 - 1, y1 - 1, x2, y2), label, parse_flag(_text(element, "difficult")))
+    if shape and element.find("bndbox") is None:
+        return Annotation(NO_BOX, label, True, shape)
+    x1, y1, x2, y2 = (parse_number(_text(element, f"bndbox/{tag}"), f"<{tag}> of object {number}") for tag in _SIDES)
+    if x2 < x1 or y2 < y1:
+        raise InputError(f"object {number} has xmax < xmin or ymax < ymin; swap them")
+    difficult = parse_flag(_text(element, "difficult")) or shape == "rotation"
+    return Annotation((x1 - _SHIFTS[0], y1 - _SHIFTS[1], x2, y2), label, difficult, shape)
 
 
-def _text(element: ElementTree.Element, path: str) -> str | None:
+def _shape(element: Element) -> str:
+    angles = [each.text for each in (*element, *element.iterfind("bndbox/*")) if each.tag in ("rotation", "angle")]
+    cvats = element.iterfind("attributes/attribute")
+    angles += [_text(each, "value") for each in cvats if _text(each, "name") == "rotation"]
+    if any(is_turned((each or "").strip()) for each in angles):
+        return "rotation"
+    return next((_SHAPES[each.tag] for each in element if each.tag in _SHAPES and "".join(each.itertext()).strip()), "")
+
+
+def _text(element: Element, path: str) -> str | None:
     return element.findtext(path, "").strip() or None

@@ -3,6 +3,8 @@
 import ctypes
 import os
 
+FORKED = "CUDA does not survive a fork; make the Refiner in the worker, or start workers with spawn"
+
 
 def has_nvidia_driver() -> bool:
     try:

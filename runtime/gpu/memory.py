@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import os
 import threading
 import weakref
 from collections import defaultdict
@@ -15,6 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ..errors import BackendError
+from . import FORKED
 from .driver import Cuda
 
 
@@ -40,13 +43,15 @@ class Device:
     """A context with its pools. One serves many threads, each on a stream of its own."""
 
     def __init__(self, cuda: Cuda) -> None:
-        self.cuda = cuda
+        self.cuda, self._process = cuda, os.getpid()
         self._free: dict[tuple[int, bool], list[_Block]] = defaultdict(list)
         self._local = threading.local()
 
     @contextmanager
     def working(self) -> Iterator[Work]:
         """The thread's stream. All that was put on it is done at the end, so any thread may then use the results."""
+        if os.getpid() != self._process:
+            raise BackendError(FORKED)
         with self.cuda.current():
             if not hasattr(self._local, "stream"):
                 self._local.stream = _Stream(self.cuda)

@@ -1,0 +1,39 @@
+"""Tightening a detector's output. Here the detector matches one template, so all its boxes have the same size.
+
+pip install supervision scikit-image && python examples/tighten_detections.py out.png
+"""
+
+from __future__ import annotations
+
+import sys
+
+import numpy as np
+import supervision as sv
+from PIL import Image
+from skimage import data, feature
+
+from runtime import Refiner
+from runtime.drawing import draw_boxes
+
+
+def detect(image: np.ndarray) -> sv.Detections:
+    """Put your own here, such as sv.Detections.from_ultralytics(model(image)[0])."""
+    match = feature.match_template(image, image[168:224, 74:130], pad_input=True)
+    y, x = feature.peak_local_max(match, min_distance=20, threshold_abs=0.45, exclude_border=False).T
+    boxes = np.column_stack([x - 28, y - 28, x + 28, y + 28]).astype(np.float32)
+    return sv.Detections(boxes, confidence=match[y, x], class_id=np.zeros(len(boxes), int))
+
+
+def main(out: str) -> sv.Detections:
+    image = data.coins()
+    found = detect(image)
+    with Refiner() as refiner:
+        prior = refiner.calibrate([(image, found)])  # Do this once for a detector, on a few hundred of its boxes.
+        tight = refiner.refine(image, found, prior=prior)
+    print(prior)
+    draw_boxes(Image.fromarray(image).convert("RGB"), found.xyxy, tight.xyxy).save(out)
+    return tight
+
+
+if __name__ == "__main__":
+    main(sys.argv[1] if sys.argv[1:] else "tightened.png")

@@ -1,0 +1,253 @@
+"""`refine_dataset`: read, calibrate, refine each image, and write the annotations and the report."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import sqlite3
+import tempfile
+import zlib
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from ..datasets.dataset import Dataset
+from ..datasets.files import is_file, short_names
+from ..datasets.reading import choose_classes, open_dataset
+from ..errors import InputError, TightboxError, one_line
+from ..priors import Prior
+from ..refiner import MAX_CALIBRATION_BOXES, Refiner, check_workers
+from ..streaming import in_order
+from .destination import Destination
+from .examining import Finding, Task, examine, stamp_of
+from .framing import in_frame, open_framed
+from .journal import Journal
+from .ledger import OUTCOMES, Ledger, Policy
+from .on_ray import examine_on_ray, import_ray
+from .page import render_page
+from .summary import Summary
+from .table import write_table
+
+logger = logging.getLogger("tightbox")
+PathLike = str | os.PathLike[str]
+_RECIPE = 1  # Raise it when the journal, or what the same input gives, changes.
+
+
+def refine_dataset(
+    annotations: PathLike,
+    images: PathLike | None = None,
+    out: PathLike | None = None,
+    *,
+    classes: Collection[str] = (),
+    exclude_classes: Collection[str] = (),
+    margin: float = 0,
+    max_move: float | None = None,
+    min_quality: float | None = None,
+    prior: str | Prior | None = None,
+    report: PathLike | None = None,
+    dry_run: bool = False,
+    overwrite: bool = False,
+    refiner: Refiner | None = None,
+    workers: int | None = None,
+    ray: bool = False,
+    progress: bool = False,
+) -> Summary:
+    """Write COCO, VOC or YOLO annotations again with tight boxes, and a report. After a failure, the same call resumes.
+
+    Args:
+        annotations: A COCO .json; a VOC folder, split .txt or .xml; or a YOLO data.yaml or labels folder.
+        images: The folder of pictures, if they are not in a usual place.
+        out: A file for a file of annotations, and otherwise a folder.
+        classes: Only these may move, if any are named, and none of `exclude_classes`.
+        margin: Pixels of padding around each tight box.
+        max_move: Hold back a box if a side would move by more than this share of the box.
+        min_quality: Hold back a box if the tight one's `quality` is less.
+        prior: As for `Refiner.refine`. None learns it from the set.
+        report: The HTML file, with the CSV beside it. None is beside `out`, or nowhere in a dry run.
+        dry_run: Write no annotations.
+        overwrite: Replace an earlier output and report.
+        refiner: None is the shipped model, with one thread for each worker.
+        workers: Images worked on at once. None fills the CPUs.
+        ray: Work on Ray Data, with one copy of the refiner in each actor.
+        progress: Draw bars on stderr, if it is a terminal.
+
+    Raises:
+        InputError: The annotations or an argument cannot be used. An image that cannot is skipped, and logged.
+    """
+    policy = Policy(margin, max_move, min_quality)
+    check_workers(workers)
+    if out is None and not dry_run:
+        raise InputError("there is nowhere to write; give --out, or --dry-run")
+    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"the report {os.fspath(report)!r} must end in .html")
+    if ray:
+        import_ray()
+    refiner = refiner or Refiner(threads=1)
+    if min_quality is not None and refiner.bundle.closeup is None:
+        raise InputError("a least quality needs a close-up stage, and this bundle has none; use the shipped model")
+    named = None if prior is None else refiner.find_prior(prior)
+    dataset = open_dataset(annotations, images)
+    job = _Job(dataset, _tasks(dataset, classes, exclude_classes), refiner, workers, progress)
+    fingerprint = job.fingerprint(named)
+
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory())) if dry_run else None
+        place = _destination(None if dry_run else out, report, dataset, scratch)
+        place.check(dataset, fingerprint, overwrite)
+        with _writing(place.work), closing(Journal(place.work / "journal.sqlite")) as journal:
+            journal.begin(fingerprint)
+            learnt = named or job.calibrate(journal)
+            job.examine_all(journal, learnt, ray)
+            ledger = Ledger(dataset, journal, [task.rows for task in job.tasks], policy)
+            summary = _summarise(ledger, learnt, place)
+            draft, names = place.fresh_draft(), short_names([sample.path for sample in dataset.samples])
+            page = render_page(ledger, summary, names, workers or refiner.workers) if place.report else b""
+            if place.report:
+                write_table(draft.with_name("table"), ledger, names)
+            if place.out:
+                dataset.write(draft, ledger.moved)
+            place.check(dataset, fingerprint, overwrite)  # Hours may have passed.
+            place.publish(fingerprint, page, draft.with_name("table"))
+        place.clear()
+    return summary
+
+
+@dataclass(frozen=True)
+class _Job:
+    dataset: Dataset
+    tasks: list[Task]
+    """One for each sample."""
+    refiner: Refiner
+    workers: int | None
+    progress: bool
+
+    def fingerprint(self, prior: Prior | None) -> str:
+        """Of all that the findings depend on, but for the images themselves."""
+        refiner = self.refiner
+        model = (_RECIPE, refiner.bundle.digest, refiner.backend, refiner.precision, prior and prior.to_json())
+        digest = hashlib.sha256(ascii(model).encode() + b"".join(self.dataset.files.values()))
+        for task in self.tasks:
+            digest.update(ascii((os.path.abspath(task.sample.path), task.rows.tolist())).encode())
+        return digest.hexdigest()
+
+    def calibrate(self, journal: Journal) -> Prior | None:
+        if self.refiner.bundle.closeup is None:
+            return None
+        if (text := journal.recall("prior")) is None:
+            # A large set is sampled. Going by the images' names draws the same sample from any format, in any order.
+            usable = [task for task in self.tasks if len(task.rows) and task.number not in self.dataset.doubts]
+            usable.sort(key=lambda task: zlib.crc32(ascii(task.sample.path.stem).encode()))
+            total = min(MAX_CALIBRATION_BOXES, sum(len(task.rows) for task in usable))
+            loading = in_order(_load_pair, usable, self.refiner.workers)
+            with closing(loading), self._bar("Calibrating", total, "box") as bar:
+                pairs = (pair for pair in loading if pair is not None and (bar.update(len(pair[1])) or True))
+                text = self.refiner.calibrate(pairs).to_json()
+            journal.note("prior", text)
+        prior = Prior.from_json(text)
+        logger.info("%s", prior)
+        return prior
+
+    def examine_all(self, journal: Journal, prior: Prior | None, ray: bool) -> None:
+        """An image that was skipped is tried again, as it may have been restored."""
+        done = {each.number for each in journal if not each.problem and each.stamp == self._stamp(each.number)}
+        if done:
+            logger.info("Resuming: %s of %s images are done.", f"{len(done):,}", f"{len(self.tasks):,}")
+        todo = [task for task in self.tasks if task.number not in done]
+        with (
+            self._bar("Refining", len(self.tasks), "image", len(done)) as bar,
+            closing(self._find(todo, prior, ray)) as all,
+        ):
+            for finding in all:
+                if finding.problem:
+                    bar.clear()
+                    logger.warning("Skipped: %s", finding.problem)
+                journal.add(finding)
+                bar.update()
+        journal.save()
+
+    def _find(self, todo: Sequence[Task], prior: Prior | None, ray: bool) -> Generator[Finding, None, None]:
+        real = []
+        for task in todo:
+            if task.number in self.dataset.doubts:
+                yield Finding(task.number, "", self.dataset.doubts[task.number])
+            elif len(task.rows) or not is_file(task.sample.path):  # Trying a missing one gives the usual message.
+                real.append(task)
+            else:
+                yield Finding(task.number, self._stamp(task.number))
+        if ray and real:
+            anywhere = [task._replace(sample=replace(task.sample, path=task.sample.path.absolute())) for task in real]
+            yield from examine_on_ray(self.refiner, prior, anywhere, self.workers)
+        else:
+            yield from in_order(partial(examine, self.refiner, prior), real, self.workers or self.refiner.workers)
+
+    def _stamp(self, number: int) -> str:
+        return stamp_of(self.dataset.samples[number].path)
+
+    def _bar(self, title: str, total: int, unit: str, initial: int = 0) -> tqdm[Any]:
+        return tqdm(desc=title, total=total, unit=unit, initial=initial, leave=False, disable=not self.progress or None)
+
+
+def _tasks(dataset: Dataset, classes: Collection[str], exclude_classes: Collection[str]) -> list[Task]:
+    samples = dataset.samples
+    if samples and not any(is_file(sample.path) for sample in samples):
+        raise InputError(
+            f"none of the {len(samples):,} images is there, such as {str(samples[0].path)!r}; "
+            "name their folder with --images"
+        )
+    wanted = choose_classes(samples, classes, exclude_classes)
+    free = ([label in wanted and not shape for label, shape in zip(s.labels, s.shapes, strict=True)] for s in samples)
+    return [Task(number, samples[number], np.flatnonzero(each)) for number, each in enumerate(free)]
+
+
+def _load_pair(task: Task) -> tuple[Any, Any] | None:
+    try:
+        framed = open_framed(task.sample)
+    except InputError:  # It is named when its turn comes to be refined.
+        return None
+    return framed.image, framed.on_image(in_frame(task.sample, framed.frame)[task.rows[:MAX_CALIBRATION_BOXES]])
+
+
+def _destination(out: PathLike | None, report: PathLike | None, dataset: Dataset, scratch: Path | None) -> Destination:
+    page = None if report is None else Path(report).resolve()
+    if out is None:
+        assert scratch is not None
+        return Destination(None, page, scratch / "work")
+    path = Path(out).resolve()
+    if path == Path.cwd() or path in Path.cwd().parents:
+        raise InputError(
+            "the output needs a path of its own, not the current folder or one above; give --out a new name"
+        )
+    name = path.stem if dataset.is_one_file else path.name
+    return Destination(path, page or path.with_name(f"{name}.report.html"), path.with_name(f".{path.name}.partial"))
+
+
+def _summarise(ledger: Ledger, prior: Prior | None, place: Destination) -> Summary:
+    for number in ledger.unsure:
+        logger.warning("Skipped: %s", ledger.skipped[number])
+    samples = ledger.dataset.samples
+    outcomes = dict(zip(OUTCOMES, np.bincount(ledger.outcomes, minlength=len(OUTCOMES)).tolist(), strict=True))
+    skipped = [(samples[number].path, reason) for number, reason in sorted(ledger.skipped.items())]
+    return Summary(ledger.dataset.format, len(samples), outcomes, skipped, prior, place.out, place.report, place.table)
+
+
+@contextmanager
+def _writing(work: Path) -> Iterator[None]:
+    try:
+        work.mkdir(parents=True, exist_ok=True)
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            raise TightboxError("another run is writing the same output; wait for it, or choose another") from error
+        raise TightboxError(
+            f"cannot write to {str(getattr(error, 'filename', None) or work)!r} ({one_line(error)}); "
+            "make room or fix that, and the same command then resumes"
+        ) from error
+    except sqlite3.DatabaseError as error:
+        raise TightboxError(f"an earlier run's notes are damaged ({one_line(error)}); delete {str(work)!r}") from error

@@ -1,0 +1,47 @@
+"""What a run did, in figures and in words."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..priors import Prior
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `refine_dataset` returns. Print it to read that in words."""
+
+    format: str
+    images: int
+    outcomes: dict[str, int]
+    """How many boxes were "moved", "unchanged", held or left alone, with the reason in the key."""
+    skipped: list[tuple[Path, str]]
+    """The images that could not be used, and why. Their boxes are as they were."""
+    prior: Prior | None
+    out: Path | None
+    report: Path | None
+    table: Path | None
+    """The report's CSV."""
+
+    @property
+    def boxes(self) -> int:
+        return sum(self.outcomes.values())
+
+    @property
+    def moved(self) -> int:
+        return self.outcomes["moved"]
+
+    def __str__(self) -> str:
+        counts = (
+            f"{count:,} {' ('.join(outcome.split(': '))}{')' * (':' in outcome)}"
+            for outcome, count in self.outcomes.items()
+            if count or outcome == "moved"
+        )
+        text = f"{self.format}, {_count(self.boxes, 'box', 'boxes')} in {_count(self.images, 'image', 'images')}: "
+        skipped = f" {_count(len(self.skipped), 'image was', 'images were')} skipped." if self.skipped else ""
+        return f"{text}{', '.join(counts)}.{skipped}"
+
+
+def _count(number: int, one: str, many: str) -> str:
+    return f"{number:,} {one if number == 1 else many}"
