@@ -1,18 +1,23 @@
 # Each target makes the virtual environment that it needs. PYTHON must be 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test lint gpu-check browser
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py out/demo.png
 
-test: .venv/.installed
+test: .venv/.installed browser
 	.venv/bin/python -m pytest
 
 lint: .venv/.installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+# One test opens the dataset report in Chromium. Where it cannot be installed without a password, that test is skipped.
+browser:
+	@which chromium chromium-browser google-chrome | grep -q . || ! command -v apt-get >/dev/null || [ "$$(id -u)" != 0 ] \
+		|| { apt-get update -qq && apt-get install -qq --no-install-recommends chromium >/dev/null; }
 
 # No environment is made for this one: it checks what $(PYTHON) already has, and needs no network.
 gpu-check:
@@ -25,5 +30,5 @@ gpu-check:
 
 .venv/.installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --constraint constraints.txt --editable ".[cpu,train,bench,tensorrt-rtx,dev]"
+	.venv/bin/python -m pip install --constraint constraints.txt --editable ".[cpu,train,bench,ray,tensorrt-rtx,dev]"
 	touch $@

@@ -1,7 +1,7 @@
 """How far each backend's boxes lie from PyTorch's.
 
-It fails if an fp32 pass adds over 0.01 px to any box, an fp16 pass over 0.5 px to 1% of them, or 1% of the gate's
-decisions differ.
+It fails if an fp32 pass adds over 0.01 px to any box, an fp16 pass over 0.5 px to 1% of them, if 1% of the gate's
+decisions differ, or in fp32 3% of the proposals.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from runtime.cli import run
 from runtime.extras import require_extra
 from runtime.images import read_image
 
-FP16_PX, GATE = 0.5, 0.01
+FP16_PX, GATE, PROPOSALS = 0.5, 0.01, 0.97
 
 
 @click.command(help=__doc__)
@@ -32,7 +32,7 @@ FP16_PX, GATE = 0.5, 0.01
 @click.option("--out", type=click.Path(path_type=Path), default="out", help="Folder for parity.json.")
 def main(images: Sequence[Path], model: Path | None, checkpoint: str, count: int, passes: int, out: Path) -> None:
     with require_extra("train"):
-        from export.parity import TOLERANCE_PX, Case, compare_defaults, largest_differences
+        from export.parity import TOLERANCE_PX, Case, compare_defaults, largest_differences, shared_proposals
         from export.torch_backend import torch_refiner
 
     def cases() -> Iterator[Case]:
@@ -49,13 +49,21 @@ def main(images: Sequence[Path], model: Path | None, checkpoint: str, count: int
             largest_differences(reference, other, cases(), passes),
             compare_defaults(reference, other, cases()),
         )
-        found[label] = {**forced._asdict(), **default}
+        shared = shared_proposals(reference, other, cases())
+        found[label] = {**forced._asdict(), **default, "proposals": shared}
         by_pass = (", ".join(f"{each:.4f}" for each in errors) for errors in forced)
-        rows.append([label, *by_pass, f"{default['px_99']:.4f}", f"{default['gate']:.2%}"])
+        rows.append([label, *by_pass, f"{default['px_99']:.4f}", f"{default['gate']:.2%}", f"{shared:.1%}"])
         close = default["px_99"] <= FP16_PX if precision == "fp16" else max(forced.same_start) <= TOLERANCE_PX
-        if not close or default["gate"] >= GATE:
+        if not close or (precision != "fp16" and shared < PROPOSALS) or default["gate"] >= GATE:
             failed.append(label)
-    header = ["backend", "largest by pass, same start", "chained", "99th percentile, pass 1", "gate differs"]
+    header = [
+        "backend",
+        "largest by pass, same start",
+        "chained",
+        "99th percentile, pass 1",
+        "gate differs",
+        "same proposals",
+    ]
     print_table("Difference from PyTorch on the CPU, px", header, rows)
     save_json(out / "parity.json", {"boxes_a_photo": count, "backends": found})
     if failed:

@@ -16,7 +16,7 @@ from training.closeup import CONTEXT, CloseUp
 from training.recipe import Recipe, recipe_to_dict
 
 from .graphs import export_graphs
-from .parity import TOLERANCE_PX, drawn_cases, largest_differences
+from .parity import TOLERANCE_OF_PROPOSER, TOLERANCE_PX, drawn_cases, largest_differences, proposer_difference
 from .torch_backend import TorchBackend
 
 _BUNDLE_FILES = {MANIFEST, *(f"{name}.onnx" for name in GRAPHS)}
@@ -42,17 +42,23 @@ def export_bundle(checkpoint: Checkpoint, out: Path, overwrite: bool = False) ->
     with tempfile.TemporaryDirectory(prefix=f".{out.name}.partial-", dir=out.parent) as scratch:
         draft = Path(scratch, "new")
         write_bundle(draft, graphs, model.resizing, defaults, closeup, provenance)
-        reference = Refiner(draft, TorchBackend(model))
-        difference = max(
-            largest_differences(reference, Refiner(draft, "onnxruntime"), drawn_cases(), passes=3).same_start
-        )
-        if not difference <= TOLERANCE_PX:
-            raise TightboxError(
-                f"the exported graphs differ from PyTorch by {difference:.3g} px, over the limit of {TOLERANCE_PX}, "
-                "so nothing was written; try another trunk, or other versions of torch and onnxruntime"
-            )
+        difference = _check_parity(Refiner(draft, TorchBackend(model)), Refiner(draft, "onnxruntime"))
         _check_destination(out, overwrite)
         _swap_in(draft, out, Path(scratch, "old"))
+    return difference
+
+
+def _check_parity(reference: Refiner, exported: Refiner) -> float:
+    difference = max(largest_differences(reference, exported, drawn_cases(), passes=3).same_start)
+    checks = [(difference, TOLERANCE_PX, "px")]
+    if "seeder" in exported.bundle.graphs:
+        checks.append((proposer_difference(reference, exported, drawn_cases()), TOLERANCE_OF_PROPOSER, "in proposing"))
+    for error, limit, what in checks:
+        if not error <= limit:
+            raise TightboxError(
+                f"the exported graphs differ from PyTorch by {error:.3g} {what}, over the limit of {limit}, "
+                "so nothing was written; try another trunk, or other versions of torch and onnxruntime"
+            )
     return difference
 
 

@@ -16,8 +16,8 @@ from runtime.extras import require_extra
 def export(source: str, out: Path, overwrite: bool) -> None:
     """Write trained weights as a bundle for the runtime.
 
-    Give a run's folder, a .safetensors checkpoint, or ubbr-fast for the shipped weights. Nothing is written unless
-    ONNX Runtime's boxes match PyTorch's.
+    Give a run's folder, a .safetensors checkpoint, or ubbr-fast or ubbr-coco60 for shipped weights. Nothing is
+    written unless ONNX Runtime's boxes match PyTorch's.
     """
     with require_extra("train"):
         from training.checkpoint import load_checkpoint

@@ -9,9 +9,11 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from runtime import Refiner
-from runtime.geometry import Boxes, Size
+from runtime.geometry import Boxes, Size, clip
+from runtime.passes import run_head
 
 TOLERANCE_PX = 0.01
+TOLERANCE_OF_PROPOSER = 1e-3
 Case = tuple[Image.Image, Boxes]
 
 
@@ -63,3 +65,26 @@ def compare_defaults(reference: Refiner, other: Refiner, cases: Iterable[Case]) 
         moved = [refiner.refine(scene, boxes, iterations=1).boxes for refiner, scene in scenes]
         errors.append(np.abs(moved[0] - moved[1]).max(axis=1))
     return {"gate": float(np.concatenate(differing).mean()), "px_99": float(np.percentile(np.concatenate(errors), 99))}
+
+
+def proposer_difference(reference: Refiner, other: Refiner, cases: Iterable[Case]) -> float:
+    """The largest error in what only proposing uses: of a score, or of a seed's side as a share of the picture."""
+    errors = []
+    for image, boxes in cases:
+        answers = []
+        for scene in (reference.encode(image), other.encode(image)):
+            backend, start = scene.backend, clip(scene.to_input(boxes), scene.input_size).astype(np.float32)
+            seeds, objectness = map(backend.download, backend.run("seeder", features=scene.features()).values())
+            (scores,) = run_head(backend, scene.features(), start, ["scores"])
+            shares = clip(seeds, scene.input_size) / (scene.input_size * 2)
+            answers.append(np.hstack([shares.ravel(), objectness.ravel(), scores]))
+        errors.append(np.abs(answers[0] - answers[1]).max())
+    return float(np.max(errors))
+
+
+def shared_proposals(reference: Refiner, other: Refiner, cases: Iterable[Case]) -> float:
+    """The share of the reference's 100 proposals that the other has too, to half a pixel."""
+    pairs = ([each.propose(image).boxes for each in (reference, other)] for image, _ in cases)
+    return float(
+        np.hstack([np.abs(ours[:, None] - theirs).max(axis=2).min(axis=1) < 0.5 for ours, theirs in pairs]).mean()
+    )

@@ -13,10 +13,10 @@ from .scene import Scene
 from .suppression import count_neighbours, nms, soft_nms
 
 # The paper leaves its seeds and passes open. These were chosen on the tuning images.
-_SCALES = (0.125, 0.2, 0.32, 0.5, 0.8)  # Of the side of a square as large as the picture.
+_SCALES = (0.125, 0.2, 0.32, 0.5)  # Of the side of a square as large as the picture.
 _RATIOS = (0.5, 1.0, 2.0)
-_STRIDE = 0.2  # Of that side, times the root of a seed's scale.
-_PASSES = 3
+_STRIDE = 0.113  # Of that side.
+_PASSES = 2
 
 _LEAST_SIDE = 2.0
 _MOVED = 128
@@ -32,14 +32,10 @@ class Ranked(NamedTuple):
 
 def grid_seeds(size: Size) -> Boxes:
     """Boxes of several scales and shapes, spread evenly. Their number is about the same for any picture."""
-    whole, seeds = np.sqrt(size[0] * size[1]), []
-    for scale in _SCALES:
-        x, y = (_spread(side, whole * _STRIDE * scale**0.5) for side in size)
-        centres = np.stack(np.meshgrid(x, y), axis=2).reshape(-1, 2)
-        for ratio in _RATIOS:
-            half = whole * scale / 2 * np.array([ratio**0.5, ratio**-0.5])
-            seeds.append(np.hstack([centres - half, centres + half]))
-    return clip(np.vstack(seeds).astype(np.float32), size)
+    whole = np.sqrt(size[0] * size[1])
+    centres = np.stack(np.meshgrid(*(_spread(side, whole * _STRIDE) for side in size)), axis=2).reshape(-1, 2)
+    halves = [whole * scale / 2 * np.array([ratio**0.5, ratio**-0.5]) for scale in _SCALES for ratio in _RATIOS]
+    return clip(np.vstack([np.hstack([centres - half, centres + half]) for half in halves], dtype=np.float32), size)
 
 
 def _spread(length: int, stride: float) -> Floats:

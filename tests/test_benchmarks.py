@@ -10,6 +10,8 @@ import pytest
 from PIL import Image
 from scipy import stats
 
+from runtime.datasets.sample import Annotation, Sample
+
 
 @pytest.fixture
 def run_benchmark(root, tmp_path):
@@ -69,6 +71,7 @@ def test_parity(run_benchmark):
     assert len(differences["chained"]) == 3
     assert differences["same_start"][0] == differences["chained"][0]
     assert differences["gate"] < 0.01
+    assert differences["proposals"] > 0.99
     assert 0 < max(differences["same_start"]) < 0.01
 
 
@@ -76,3 +79,43 @@ def test_parity(run_benchmark):
 def test_memory(run_benchmark):
     results = run_benchmark("memory", "--photos", 20)
     assert max(results["resident_mb"].values()) <= results["peak_mb"] < 300
+
+
+def test_recall_and_both_corlocs_on_a_case_worked_by_hand(root):
+    def sample(*objects):
+        return Sample.of(root, None, [Annotation((x, 0, x + 10, 10), *rest) for x, *rest in objects])
+
+    samples = [sample((0, "cat"), (20, "dog")), sample((0, "cat"), (20, "dog", True)), sample((0, "cat"))]
+    proposals = [[[0, 0, 10, 6], [20, 0, 30, 10]], [[20, 0, 30, 10]], np.zeros((0, 4))]
+    found = runpy.run_path(root / "benchmarks/recall.py")["score"](samples, list(map(np.array, proposals)))
+    assert [found["recall"][count][least] for count in "12" for least in ("0.5", "0.7")] == [0.25, 0, 0.5, 0.25]
+    assert (found["corloc_any_object"], found["by_class"]) == (2 / 3, {"cat": 1 / 3, "dog": 0})
+    assert found["average_recall"]["2"] == pytest.approx((3 + 10) / 40)
+
+
+def test_proposals(run_benchmark, shapes_json, tiny_run, tmp_path):
+    peers = ("--checkpoint", tiny_run, "--unseen", tiny_run, "--rpn-data", shapes_json, "--rpn-steps", 80)
+    methods = run_benchmark("proposals", shapes_json, "--limit", 4, "--timed", 1, *peers)["methods"]
+    recall = {name: each["recall"]["100"]["0.7"] for name, each in methods.items()}
+    assert recall["seeds, unrefined"] < min(recall["tightbox"], recall["paper's method, tiny"], recall["RPN"])
+    assert methods["the whole image"]["corloc_per_class"] == 0
+    with Image.open(tmp_path / "proposals.png") as plot:
+        assert plot.width > 900
+
+
+def test_ablations(run_benchmark, shapes_json, tiny_recipe, tmp_path):
+    options = ("--recipe", tiny_recipe, "--steps", 30, "--runs", tmp_path / "runs", "--limit", 5)
+    results = run_benchmark("ablations", shapes_json, shapes_json, *options)
+    assert results["recipes"]["tiny"]["history"]["steps"] == 30
+    assert results["recipes"]["tiny"]["iou"]["rough"][0] > results["inputs"]["rough"]["iou"]
+
+
+def test_cleaning(run_benchmark, shapes_json):
+    sets = run_benchmark("cleaning", shapes_json, "--limit", 30)["sets"]
+    assert sets["sloppy"]["IoU coming out"] > sets["sloppy"]["IoU going in"] + 0.1
+    assert sets["one in twenty rough"]["bad boxes in the worst tenth"] == 1
+
+
+def test_endurance(run_benchmark):
+    results = run_benchmark("endurance", "--images", 3, "--calls", 40)
+    assert (list(results["datasets"]), results["threads"]["differing"]) == (["3", "30"], 0)

@@ -67,7 +67,7 @@ def test_the_fastapi_service(service, refiner, photo, photo_file):
 
 
 def test_a_detectors_boxes_get_tighter(root, coins, tmp_path):
-    example, (image, truth) = runpy.run_path(root / "examples/tighten_detections.py"), coins
+    example, (image, truth) = runpy.run_path(f"{root}/examples/tighten_detections.py"), coins
     before, after = example["detect"](image), example["main"](tmp_path / "out.png")
     fits = [pairwise_iou(truth, each.xyxy).max(axis=1).mean() for each in (before, after)]
     assert fits[1] > max(0.85, fits[0] + 0.1)

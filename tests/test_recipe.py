@@ -70,3 +70,16 @@ def test_the_cosine_schedule_follows_the_budget_that_runs_out_first():
     assert Progress(seconds=60).lr_factor(500, recipe) == pytest.approx(0.5)
     assert Progress(seconds=300).lr_factor(100, recipe) == pytest.approx(0.5)
     assert Progress(seconds=600).finished(100, recipe)
+
+
+def test_each_ablation_changes_one_setting_of_a_recipe_with_no_voc_class():
+    def settings(name):
+        sections = recipe_to_dict(load_recipe(name))
+        return {f"{part}.{key}": value for part in sections if part != "name" for key, value in sections[part].items()}
+
+    base, names = settings("ubbr-coco60"), [name for name in recipe_names() if name.startswith("ablation-")]
+    changed = [[key for key, value in settings(name).items() if value != base[key]] for name in names]
+    assert changed == [["data.classes"]] * 2 + [["boxes.alpha"], ["boxes.beta"], ["train.loss"], ["boxes.t"]]
+    assert (len(set(base["data.exclude_classes"])), base["train.init"], base["data.teacher"]) == (20, "imagenet", False)
+    few, more = (set(settings(name)["data.classes"]) for name in names[:2])
+    assert (len(few), len(more), few < more, more & set(base["data.exclude_classes"])) == (20, 40, True, set())

@@ -157,6 +157,7 @@ def test_voc_shapes(sets, xml, shape):
         "\ufeffpath: C:\\me\\set\r\ntrain: images\\train\r\ntest:\r\nnames:\r\n- block\r\n- disc",
         "train: ../images/train\nnames: [block, disc]",
         "train: [/content/gone/images/train]\nnames: [block, disc]",
+        "nc: 2\nnames: [block, disc]",
         "train: list.txt\nnames: [block, disc]",
     ],
 )

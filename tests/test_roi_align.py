@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 from torchvision.ops import roi_align
 
 from export.roi_align_node import DOMAIN, OP_TYPE, OPSET, roi_align_function
+from training.pooling import Pool
 
 
 def bilinear(planes, y, x):
@@ -73,3 +74,15 @@ def test_random_boxes_match_the_loops(pool, shape, scale, ratio, count):
         boxes[:3] = [[20, 20, 20, 20], [900, 900, 990, 990], [-300, -300, 400, 400]]
     case = (rng.normal(size=(2, 3, 9, 12)).astype(np.float32), boxes, rng.integers(0, 2, count, np.int32))
     np.testing.assert_allclose(pool(*case, shape, scale, ratio), with_loops(*case, shape, scale, ratio), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_pool_that_trains_on_a_cpu_has_torchvisions_values_and_gradients(seed):
+    torch.manual_seed(seed)
+    features, corners = torch.randn(3, 4, 9, 13, requires_grad=True), torch.rand(150, 2) * 140 - 30
+    rois = torch.cat([torch.randint(2, (150, 1)) * 2, corners, corners + torch.rand(150, 2) * 90], dim=1)
+    weights = torch.randn(150, 4, 5, 5)
+    ours, theirs = Pool(5, 8)(features, rois), roi_align(features, rois, 5, 1 / 8, 2, aligned=True)
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+    gradients = (torch.autograd.grad((each * weights).sum(), features) for each in (ours, theirs))
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)

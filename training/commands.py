@@ -17,7 +17,7 @@ _PATH = click.Path(path_type=Path)
 
 @click.command()
 @click.argument("recipe_name", metavar="RECIPE")
-@click.option("--data", type=_PATH, multiple=True, required=True, help="COCO .json, VOC folder or VOC split .txt.")
+@click.option("--data", type=_PATH, multiple=True, required=True, help="COCO, VOC or YOLO annotations.")
 @click.option("--images", type=_PATH, multiple=True, help="Image folder: one for all --data, or one for each.")
 @click.option("--val", type=_PATH, multiple=True, help="Validation annotations. Default: a held-out tenth of --data.")
 @click.option("--val-images", type=_PATH, multiple=True, help="Image folder for --val. Default: a lone --images.")

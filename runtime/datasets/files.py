@@ -50,7 +50,7 @@ def image_path(folder: Path, name: str) -> Path:
         for place in places
         for suffix in (place.suffix, place.suffix.lower(), place.suffix.upper(), place.suffix.title())
     )
-    return next(filter(is_file, forms), places[-1] if written.anchor else path)
+    return next(filter(is_file, forms), places[-1] if written.anchor and not os.path.isdir(path.parent) else path)
 
 
 def files_below(folder: Path, suffixes: Collection[str]) -> list[Path]:

@@ -115,6 +115,8 @@ def _from_yaml(path: Path, read: Reader) -> Layout:
     folders = sorted(
         {each for split in _splits(settings, path) for each in _label_folders(split, path, settings, read)}
     )
+    if not folders:  # Some tools write only the class names.
+        folders = sorted(filter(Path.is_dir, (path.parent / "labels", *path.parent.glob("*/labels"))))
     texts = list(dict.fromkeys(file for folder in folders for file in files_below(folder, [".txt"])))
     others = [path, *(each for each in texts if not _is_labels(each))]
     root = Path(os.path.commonpath([path.parent, *folders]))

@@ -1,3 +1,3 @@
-base: ablation-base
+base: ubbr-coco60
 boxes:
   alpha: 0.25

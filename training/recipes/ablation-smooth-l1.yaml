@@ -1,3 +1,3 @@
-base: ablation-base
+base: ubbr-coco60
 train:
   loss: smooth_l1

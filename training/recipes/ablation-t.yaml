@@ -1,3 +1,3 @@
-base: ablation-base
+base: ubbr-coco60
 boxes:
   t: 0.5

@@ -1,4 +1,5 @@
-# A first stage that has seen no box of a VOC class. Train it on COCO alone, with no --val: VOC must not pick its weights.
+# A first stage that has seen no box of a VOC class, with the paper's loss and boxes. Each ablation changes one thing.
+# Train it on COCO alone and with no --val, so that VOC does not pick its weights either.
 base: ubbr-first-stage
 model:
   short_side: 320
@@ -17,8 +18,6 @@ data:
   min_side: 12
   degrade: 0.5
 train:
-  steps: 8000
+  steps: 5500
   minutes: null
-  epoch_steps: 2000
-refine:
-  iterations: 1
+  epoch_steps: 5500

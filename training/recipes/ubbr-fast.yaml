@@ -1,4 +1,4 @@
-# Both stages of the model that ships. Its batches and budget are sized for a CPU.
+# All parts of the model that ships. Its batches and budget are sized for a CPU.
 model:
   trunk: mobilenetv3_large_100.ra_in1k
   levels: [1, 2, 3, 4]
