@@ -7,20 +7,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .box_formats import BoxForm
+from .bundle import Bundle
 from .geometry import Boxes, Floats, Size, clip, sides
 from .passes import forced, run_head, run_passes
+from .priors import Prior
+from .request import Request
 from .scene import Scene
 from .suppression import count_neighbours, nms, soft_nms
 
-# The paper leaves its seeds and passes open. These were chosen on the tuning images.
+# These were chosen on the tuning images. First, what the paper leaves open.
 _SCALES = (0.125, 0.2, 0.32, 0.5)  # Of the side of a square as large as the picture.
 _RATIOS = (0.5, 1.0, 2.0)
 _STRIDE = 0.113  # Of that side.
 _PASSES = 2
 
 _LEAST_SIDE = 2.0
-_MOVED = 128
-_MET_IOU = 0.75
+_KEPT, _MOVED, _LOOKED_AT = 1500, 96, 4  # Seeds; of those, for the first stage; and of those, for the close-up.
+_MET_IOU, _DISTINCT_IOU = 0.7, 0.6
+_SCORERS_SAY = 0.35  # In a moved seed's score, beside its objectness.
+_SOMEWHAT_OFF = Prior.of({"near": 1, "shaky": 1})  # What the close-up is told of moved seeds.
+_UNMOVED = 0.05  # What is left of the score of a seed as it was guessed.
 
 
 class Ranked(NamedTuple):
@@ -43,7 +50,7 @@ def _spread(length: int, stride: float) -> Floats:
     return (np.arange(count) + 0.5) * length / count
 
 
-def by_agreement(scene: Scene, count: int) -> Ranked:
+def by_agreement(scene: Scene, bundle: Bundle, count: int) -> Ranked:
     """UBBR section 4.4: seeds are moved again and again, and an object is where many of them end."""
     size = scene.input_size
     boxes = run_passes(scene.backend, scene.features(), grid_seeds(size), size, forced(_PASSES))
@@ -53,17 +60,33 @@ def by_agreement(scene: Scene, count: int) -> Ranked:
     return Ranked(boxes[rows], scores)
 
 
-def by_objectness(scene: Scene, count: int) -> Ranked:
-    """The objectness head guesses seeds. The best are moved and scored again, and the others fill the list."""
+def by_objectness(scene: Scene, bundle: Bundle, count: int) -> Ranked:
+    """The objectness head guesses seeds. The best are moved and scored again, and the others only fill a long list."""
     backend, features = scene.backend, scene.features()
     guessed = backend.run("seeder", features=features)
     seeds, objectness = _usable(scene, *(backend.download(guessed[name])[0] for name in ("seeds", "objectness")))
+    kept = np.argsort(-objectness, kind="stable")[:_KEPT]
+    seeds, objectness = seeds[kept], objectness[kept]
+
     best = nms(seeds, objectness, _MET_IOU, _MOVED)
-    answers = run_head(backend, features, seeds[best], ("refined", "scores"))
-    moved, rightness = _usable(scene, answers[0], np.sqrt(answers[1] * objectness[best]))
-    boxes, scores = np.vstack([moved, seeds]), np.concatenate([rightness, objectness * 0.3])
-    rows, scores = soft_nms(boxes, scores, lambda overlaps: (1 - overlaps**3).clip(0) ** 3, count)
+    moved, rightness = run_head(backend, features, seeds[best], ("refined", "scores"))
+    moved, scores = _usable(scene, moved, rightness**_SCORERS_SAY * objectness[best] ** (1 - _SCORERS_SAY))
+    if bundle.closeup is not None:
+        first, request = (
+            nms(moved, scores, _DISTINCT_IOU, _LOOKED_AT),
+            Request(bundle, BoxForm(), None, 0, _SOMEWHAT_OFF),
+        )
+        moved[first] = scene.to_input(request.answer(scene, scene.from_input(moved[first])).boxes)
+
+    boxes = np.vstack([moved, seeds])
+    rows, scores = soft_nms(boxes, np.concatenate([scores, objectness * _UNMOVED]), _sparing_variants, count)
     return Ranked(boxes[rows], scores)
+
+
+def _sparing_variants(overlaps: Floats) -> Floats:
+    """(1 - IoU^6)^2. It drops copies of a better box, but keeps a variant of it that may be the right one."""
+    cubes = overlaps * overlaps * overlaps
+    return np.square(1 - cubes * cubes)
 
 
 def _usable(scene: Scene, boxes: Boxes, scores: Floats) -> tuple[Boxes, Floats]:
@@ -72,4 +95,4 @@ def _usable(scene: Scene, boxes: Boxes, scores: Floats) -> tuple[Boxes, Floats]:
     return boxes[keep], scores[keep]
 
 
-METHODS: dict[str, Callable[[Scene, int], Ranked]] = {"objectness": by_objectness, "paper": by_agreement}
+METHODS: dict[str, Callable[[Scene, Bundle, int], Ranked]] = {"objectness": by_objectness, "paper": by_agreement}

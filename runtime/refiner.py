@@ -255,7 +255,7 @@ class Refiner:
         form = BoxForm(box_format, units)
         _check_count("top_k", top_k, 0, MAX_BOXES)
         search, scene = METHODS[self.find_method(method)], self._scene(image, channel_order)
-        boxes, scores = search(scene, int(top_k))
+        boxes, scores = search(scene, self.bundle, int(top_k))
         rows = form.from_pixels(clip(scene.from_input(boxes), scene.size), scene.size)
         return Proposals(rows.astype(np.float32), scores.astype(np.float32))
 

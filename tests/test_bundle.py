@@ -15,7 +15,7 @@ def edit_manifest(folder, change):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda m: m.update(format_version=3, graphs=None), "version 3, newer.*upgrade tightbox"),
+        (lambda m: m.update(format_version=4, graphs=None), "version 4, newer.*upgrade tightbox"),
         (lambda m: m.update(format_version="one"), "damaged manifest.json"),
         (lambda m: m.update(task="detect"), "task 'detect'"),
         (lambda m: m.pop("preprocessing"), "has no 'preprocessing'"),

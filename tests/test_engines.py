@@ -57,10 +57,10 @@ def test_a_plugin_remade_from_its_serialised_fields_launches_the_kernel(fake_cud
 
 def test_the_command_builds_plain_engines_that_hold_the_plugin(tightbox, tmp_path):
     paths = tightbox("build", "--precision", "fp16", "--sm", 89, "--out", tmp_path).stdout.split()
-    assert paths == [str(tmp_path / f"{graph}.fp16.engine") for graph in ("encoder", "head", "closeup")]
-    assert len(list(tmp_path.iterdir())) == 6
+    assert paths == [str(tmp_path / f"{graph}.fp16.engine") for graph in ("encoder", "head", "closeup", "seeder")]
+    assert len(list(tmp_path.iterdir())) == 8
     engines = Engines(read_bundle(), trt, "fp16", 89, tmp_path).read()
-    assert [b"TightboxRoiAlign" in each for each in engines.values()] == [False, True, True]
+    assert [b"TightboxRoiAlign" in each for each in engines.values()] == [False, True, True, False]
     assert json.loads((tmp_path / "head.fp16.json").read_text())["gpu"] == "sm_89"
     assert Engines(read_bundle(), trt, "fp16", 86, tmp_path).read() == "they were built for another gpu"
     (tmp_path / "head.fp16.engine").write_bytes(engines["head"][:-9])
@@ -124,5 +124,6 @@ def test_fp16_graphs_give_nearly_the_boxes_of_fp32(refiner, real_objects, tmp_pa
         expected, found = (each.refine(image, given, iterations=1).boxes for each in (refiner, half))
         errors += np.abs(expected - found).max(axis=1).tolist()
         losses += (iou(expected, truth) - iou(found, truth)).tolist()
+        assert iou(refiner.discover(image).box, half.discover(image).box) > 0.98
     assert 0 < np.percentile(errors, 99) < 0.5
     assert np.mean(losses) < 0.002

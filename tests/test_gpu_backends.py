@@ -64,6 +64,19 @@ def test_any_size_and_count_gives_the_cpus_answers(on_fakes, refiner, photo, rou
         assert_same(on_fakes.refine(image, boxes), refiner.refine(image, boxes))
 
 
+@pytest.mark.parametrize("method", ["objectness", "paper"])
+def test_proposals_are_the_cpus(on_fakes, refiner, photo, method):
+    for image in (photo, np.tile(photo[100:140], (1, 12, 1))):
+        found, expected = (each.propose(image, 5, method) for each in (on_fakes, refiner))
+        np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.1)
+
+
+def test_a_forked_child_is_told_why_it_cannot_use_the_gpu(on_fakes, photo, rough, monkeypatch):
+    monkeypatch.setattr("os.getpid", lambda: 0)
+    with pytest.raises(BackendError, match="does not survive a fork"):
+        on_fakes.refine(photo, rough)
+
+
 def test_a_photo_goes_up_once_and_no_map_or_tile_comes_down(on_fakes, fake_cuda, photo, rough):
     on_fakes.refine(photo, rough, iterations=3)
     large = [(way, size) for way, size in fake_cuda.copies if way != "across" and size > 30_000]

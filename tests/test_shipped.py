@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -26,10 +27,9 @@ def test_the_weights_export_to_the_shipped_bundles_outputs(refiner, photo, rough
         assert np.max(largest_differences(reference, refiner, cases, passes=3)) < 0.01
 
 
-def test_the_recipe_is_the_one_that_made_the_weights():
-    last_run = "init=runs/ubbr-fast freeze_first_stage=true lr=1.2e-3 trunk_lr=3e-4 seed=1 minutes=72"
-    settings = [f"train.{each}" for each in last_run.split()]
-    assert load_checkpoint("ubbr-fast").recipe == load_recipe("ubbr-fast", settings)
+def test_the_recipes_are_the_ones_that_made_the_weights():
+    assert replace(load_checkpoint("ubbr-fast").recipe, name="ubbr-proposer") == load_recipe("ubbr-proposer")
+    assert load_checkpoint("ubbr-coco60").recipe == load_recipe("ubbr-coco60")
 
 
 def test_fp16_holds_the_weights_of_a_trained_model(refiner, tiny_bundle):

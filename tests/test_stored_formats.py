@@ -6,6 +6,7 @@ from PIL import Image
 
 from export.torch_backend import torch_refiner
 from runtime import Prior, Refiner
+from runtime.datasets import SavedProposals
 
 
 @pytest.fixture(scope="module")
@@ -33,3 +34,11 @@ def test_a_version_2_bundle_and_checkpoint_and_a_version_1_prior_do_too(root, im
         expected = [[49.353, 40.5, 100.685, 99.643], [50.037, 40.526, 99.616, 99.453]]
         np.testing.assert_allclose(found.boxes, expected, atol=0.01)
         np.testing.assert_allclose(found.quality, [0.9545, 0.9696], atol=0.001)
+
+
+def test_a_version_3_bundle_and_checkpoint_and_version_1_proposals_do_too(root, image):
+    saved = SavedProposals.load(root / "tests/stored/v3/proposals.npz").by_key["ab" * 32]
+    for found in (saved, *(each.propose(image, 2) for each in bundle_and_checkpoint(root / "tests/stored/v3"))):
+        expected = [[49.731, 40.624, 99.381, 99.532], [47.084, 40.734, 103.006, 103.273]]
+        np.testing.assert_allclose(found.boxes, expected, atol=0.01)
+        np.testing.assert_allclose(found.scores, [0.7973, 0.0945], atol=0.001)

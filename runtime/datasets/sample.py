@@ -30,7 +30,7 @@ NO_BOX = (0.0, 0.0, 0.0, 0.0)
 """Stands for an object that is not given as an upright box at all."""
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
     """An image's path and its objects, one row each.
 

@@ -38,7 +38,8 @@ class Voc(Dataset):
         if self.is_one_file:
             self._root, self._xml = path.parent, [path]
         elif path.is_dir():
-            self._root, self._xml, self.folders = path, xml_files(path), [path]
+            self._root, self._xml = path, xml_files(path)
+            self.folders = [self._xml[0].parent]
             if self._xml[0].parent != path and (path / "ImageSets").is_dir():
                 self._lists = files_below(path / "ImageSets", [".txt"])
         else:

@@ -40,8 +40,7 @@ def read_layout(path: Path, read: Reader) -> Layout:
     path = Path(os.path.abspath(path))
     settings = next(filter(is_file, (path, path / "data.yaml", path / "data.yml")), None)
     if settings is not None:
-        layout = _from_yaml(settings, read)
-        return layout._replace(folders=[*layout.folders, *([path] if path.is_dir() else [])])
+        return _from_yaml(settings, read)
     texts = files_below(path, [".txt"])
     inside = [each for each in texts if "labels" in each.relative_to(path).parts[:-1]] or texts
     labels = list(filter(_is_labels, inside))

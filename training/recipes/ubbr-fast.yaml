@@ -58,11 +58,11 @@ refine: # Chosen on the tuning images.
   settle_iou: 0.85
   min_side: 16
   min_far: 0.15
-  second_opinion: 4.0
-  caution: 3.5
+  second_opinion: 3.0
+  caution: 4.3
   min_gain: 0.005
   priors:
-    default: {exact: 0.3, near: 0.37, sloppy: 0.165, shaky: 0.005, rough: 0.07, proposal: 0.09}
+    default: {exact: 0.26, near: 0.42, sloppy: 0.17, shaky: 0.005, rough: 0.07, proposal: 0.075}
     rough: {exact: 0.01, near: 0.03, sloppy: 0.05, shaky: 0.06, rough: 0.5, proposal: 0.35}
     loose: {exact: 0.03, near: 0.07, sloppy: 0.83, shaky: 0.04, rough: 0.02, proposal: 0.01}
     close: {exact: 0.3, near: 0.62, sloppy: 0.02, shaky: 0.04, rough: 0.01, proposal: 0.01}
