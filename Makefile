@@ -7,7 +7,7 @@ demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py out/demo.png
 
 test: .venv/.installed browser
-	.venv/bin/python -m pytest
+	OMP_NUM_THREADS=1 .venv/bin/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.installed
 	.venv/bin/ruff check .

@@ -36,6 +36,8 @@ def test_the_wheel_refines_a_photo_builds_engines_and_names_missing_extras(root,
         message = run(tightbox, *command, cwd=tmp_path, ok=False).stderr
         assert message.count("\n") == 1
         assert 'pip install "tightbox[train]"' in message
+    message = run(tightbox, "refine-dataset", "x.json", "--out", "y.json", "--ray", cwd=tmp_path, ok=False).stderr
+    assert 'pip install "tightbox[ray]"' in message
     build = (tightbox, "build", "--precision", "fp16", "--sm", 89, "--out", "engines")
     assert 'pip install "tightbox[tensorrt-rtx]"' in run(*build, cwd=tmp_path, ok=False).stderr
     run(*install, f"{wheel}[cpu,tensorrt-rtx]", cwd=tmp_path)
@@ -46,5 +48,6 @@ def test_the_wheel_refines_a_photo_builds_engines_and_names_missing_extras(root,
         "training/weights/ubbr-fast.safetensors",
         "training/recipes/ubbr-finetune.yaml",
         "runtime/py.typed",
+        "runtime/cleaning/page.html",
     ):
         assert list(tmp_path.glob(f"venv/lib/*/site-packages/{name}"))

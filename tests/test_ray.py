@@ -21,6 +21,7 @@ def test_two_workers_of_which_one_is_killed_give_the_same_boxes_and_listen_on_lo
     os.mkfifo(gate)
     command = [executable, "refine-dataset", path, "--out", tmp_path / "ray.json", "--prior", "loose", "--ray"]
     environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
+    environment["RAY_worker_niceness"] = "0"  # Or other tests would starve the workers.
     with subprocess.Popen([*command, "--workers", "2"], env=environment, stdout=subprocess.PIPE) as job:
         try:
             with open_once_read(gate, job):
