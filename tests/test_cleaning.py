@@ -79,7 +79,7 @@ def test_three_formats_give_the_calibrated_boxes_of_refine_and_load_elsewhere(si
     prior = single.calibrate(pairs)
     expected = np.vstack([single.refine(*pair, prior=prior).boxes for pair in pairs])
     assert iou(expected, truth).mean() > 0.9
-    for name, tolerance in (("COCO", 0.002), ("VOC", 0.501), ("YOLO", 0.01)):
+    for name, tolerance in (("COCO", 0.002), ("VOC", 0.501), ("YOLO", 0.001)):
         found = np.vstack([sample.boxes for sample in read_dataset(done[name].out, images)])
         np.testing.assert_allclose(found, expected, atol=tolerance)
 

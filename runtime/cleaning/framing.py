@@ -28,7 +28,12 @@ class Framed(NamedTuple):
 
 def in_frame(sample: Sample, frame: Size) -> Boxes:
     """A sample's boxes in pixels."""
-    return rescale(sample.boxes.astype(np.float64), (1, 1) if sample.normalized else frame, frame)
+    if not sample.normalized:
+        return sample.boxes.astype(np.float64)
+    # Six decimals seldom hold a box's pixels exactly. Undoing that gives the same box the same answer in any format.
+    boxes = rescale(sample.boxes.astype(np.float64), (1, 1), frame)
+    hundredths = boxes.round(2).astype(np.float32)
+    return np.where((np.abs(hundredths - boxes) <= max(frame) * 1e-6).all(axis=1, keepdims=True), hundredths, boxes)
 
 
 def open_framed(sample: Sample) -> Framed:
