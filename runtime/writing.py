@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import glob
 import os
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 
 
 def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident():x}.partial")
     try:
         with partial.open("wb") as file:
             file.writelines([data] if isinstance(data, bytes) else data)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import io
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from runtime.cache import cache_folder
 from runtime.writing import write_atomically
 
 Arrays = dict[str, NDArray[Any]]
+_LOADING = threading.Lock()  # NumPy reads headers with `ast`, which Python 3.11 cannot run in two threads at once.
 
 
 def remembered(name: str, image: Path, settings: bytes, compute: Callable[[], Arrays]) -> Arrays:
@@ -25,5 +27,5 @@ def remembered(name: str, image: Path, settings: bytes, compute: Callable[[], Ar
         packed = io.BytesIO()
         np.savez_compressed(packed, allow_pickle=False, **compute())
         write_atomically(path, packed.getvalue())
-    with np.load(path, allow_pickle=False) as arrays:
+    with _LOADING, np.load(path, allow_pickle=False) as arrays:
         return dict(arrays)
