@@ -87,8 +87,8 @@ class Refiner:
 
     @property
     def workers(self) -> int:
-        """How many calls at once keep the CPUs busy. With two, one can decode while the other runs the model."""
-        return max(2, usable_cpus() // self.threads)
+        """How many calls at once keep the CPUs busy. One is spare, for when another waits for a disk or the GIL."""
+        return max(1, usable_cpus() // self.threads) + 1
 
     def encode(self, image: ImageLike, channel_order: str = "rgb") -> Scene:
         """Pay for an image once. Give the result to `refine` in its place, as often as you like."""

@@ -26,7 +26,7 @@ from .job import refine_dataset as run
 @click.option("--report", type=PATH, metavar="FILE.html", help="Default: beside --out. The CSV lies beside it.")
 @click.option("--dry-run", is_flag=True, help="Say what would change. Write nothing, but for a --report.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier output and report.")
-@click.option("--workers", type=int, help="Images worked on at once. Default: one for each CPU.")
+@click.option("--workers", type=int, help="Images worked on at once. Default: enough to fill the CPUs.")
 @click.option("--ray", is_flag=True, help="Run on Ray Data: the cluster in $RAY_ADDRESS, or a private local one.")
 @model_options
 def refine_dataset(prior: str | None, model: Path | None, backend: str, precision: str | None, **options: Any) -> None:
