@@ -142,8 +142,7 @@ def _run(
 def _open(source: Path, images: Path | None, one: bool) -> _Source:
     if not one and not source.is_dir():
         dataset = open_dataset(source, images)
-        for doubt in dataset.doubts.values():
-            raise InputError(doubt)
+        dataset.refuse_doubts()
         if dataset.format == "COCO":
             return _Source(dataset.samples, dataset.category, list(dataset.files))
         paths, files = [sample.path for sample in dataset.samples], list(dataset.files)

@@ -24,6 +24,7 @@ from .cpus import usable_cpus
 from .deciding import CHUNK, LEAST_SIDE
 from .errors import BackendError, InputError
 from .geometry import Boxes, clip, sides
+from .gpu.engines import PRECISIONS
 from .images import ImageLike, on_gpu, snapshot
 from .interop import Detections, is_detections, with_boxes
 from .looking import Viewer
@@ -65,7 +66,7 @@ class Refiner:
     ) -> None:
         if threads is not None:
             _check_count("threads", threads, 1, _MAX_THREADS)
-        if precision not in (None, "fp16", "fp32"):
+        if precision not in (None, *PRECISIONS):
             raise InputError(f"precision must be None, 'fp16' or 'fp32', not {precision!r}")
         if device != "pycuda" and (not isinstance(device, Integral) or int(device) < 0):
             raise InputError(f"device must be a GPU's number, such as 0, or 'pycuda', not {device!r}")

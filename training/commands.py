@@ -10,18 +10,17 @@ from pathlib import Path
 
 import click
 
+from runtime.commands import PATH
 from runtime.extras import require_extra
-
-_PATH = click.Path(path_type=Path)
 
 
 @click.command()
 @click.argument("recipe_name", metavar="RECIPE")
-@click.option("--data", type=_PATH, multiple=True, required=True, help="COCO, VOC or YOLO annotations.")
-@click.option("--images", type=_PATH, multiple=True, help="Image folder: one for all --data, or one for each.")
-@click.option("--val", type=_PATH, multiple=True, help="Validation annotations. Default: a held-out tenth of --data.")
-@click.option("--val-images", type=_PATH, multiple=True, help="Image folder for --val. Default: a lone --images.")
-@click.option("--out", type=_PATH, help="The run's folder. Default: runs/RECIPE.")
+@click.option("--data", type=PATH, multiple=True, required=True, help="COCO, VOC or YOLO annotations.")
+@click.option("--images", type=PATH, multiple=True, help="Image folder: one for all --data, or one for each.")
+@click.option("--val", type=PATH, multiple=True, help="Validation annotations. Default: a held-out tenth of --data.")
+@click.option("--val-images", type=PATH, multiple=True, help="Image folder for --val. Default: a lone --images.")
+@click.option("--out", type=PATH, help="The run's folder. Default: runs/RECIPE.")
 @click.option("--class", "classes", multiple=True, help="Train only on this class. Repeat for more.")
 @click.option("--exclude-class", "exclude_classes", multiple=True, help="Drop this class's boxes. Repeat for more.")
 @click.option("--minutes", type=float, help="Time budget, over all resumed stretches.")

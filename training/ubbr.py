@@ -92,7 +92,3 @@ class UBBR(nn.Module):
 
     def trunks(self) -> list[Trunk]:
         return [module for module in self.modules() if isinstance(module, Trunk)]
-
-    def forward(self, pixels: Tensor, boxes: Tensor, image_index: Tensor) -> Tensor:
-        """Offsets (N, 4) for boxes on a batch of images."""
-        return self.head.answers(self.encoder(pixels), boxes, image_index)[0]

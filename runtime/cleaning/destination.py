@@ -36,21 +36,8 @@ class Destination:
             raise InputError("the report would lie in or on the output; give --report another path")
         for path in paths:
             _check_apart(path, dataset)
-            if not os.path.lexists(path):
-                continue
-            folder = path == self.out and not dataset.is_one_file
-            if path.is_dir() != folder:
-                raise InputError(f"{str(path)!r} exists, and is not a {'folder' if folder else 'file'}; name another")
-            contents = (
-                [each for each in path.rglob("*") if not each.is_dir() or each.is_symlink()] if folder else [path]
-            )
-            for file in contents if folder else ():
-                if file.suffix.lower() not in _REPLACEABLE and file.name != ".DS_Store":
-                    raise InputError(
-                        f"{str(path)!r} holds {file.name!r}, which replacing it would lose; give --out a new folder"
-                    )
-            if contents and not overwrite:
-                raise InputError(f"{str(path)!r} exists; choose another name, or pass --overwrite to replace it")
+            if os.path.lexists(path):
+                _check_replaceable(path, path == self.out and not dataset.is_one_file, overwrite)
 
     def fresh_draft(self) -> Path:
         shutil.rmtree(self.work / "drafts", ignore_errors=True)
@@ -86,3 +73,19 @@ def _check_apart(path: Path, dataset: Dataset) -> None:
         for file in (*dataset.files, *(sample.path for sample in dataset.samples)):
             if os.path.exists(file) and (file.resolve().is_relative_to(path) or file.samefile(path)):
                 raise InputError(f"{str(path)!r} is or holds the input {str(file)!r}; {cure}")
+
+
+def _check_replaceable(path: Path, by_folder: bool, overwrite: bool) -> None:
+    if path.is_dir() != by_folder:
+        raise InputError(f"{str(path)!r} exists, and is not a {'folder' if by_folder else 'file'}; name another")
+    if by_folder:
+        contents = [each for each in path.rglob("*") if not each.is_dir() or each.is_symlink()]
+        if not contents:
+            return
+        for file in contents:
+            if file.suffix.lower() not in _REPLACEABLE and file.name != ".DS_Store":
+                raise InputError(
+                    f"{str(path)!r} holds {file.name!r}, which replacing it would lose; give --out a new folder"
+                )
+    if not overwrite:
+        raise InputError(f"{str(path)!r} exists; choose another name, or pass --overwrite to replace it")

@@ -141,18 +141,23 @@ class _Job:
         if self.refiner.bundle.closeup is None:
             return None
         if (text := journal.recall("prior")) is None:
-            # A large set is sampled. Going by the images' names draws the same sample from any format, in any order.
-            usable = [task for task in self.tasks if len(task.rows) and task.number not in self.dataset.doubts]
-            usable.sort(key=lambda task: zlib.crc32(ascii(task.sample.path.stem).encode()))
-            total = min(MAX_CALIBRATION_BOXES, sum(len(task.rows) for task in usable))
-            loading = in_order(_load_pair, usable, self.refiner.workers)
-            with closing(loading), self._bar("Calibrating", total, "box") as bar:
-                pairs = (pair for pair in loading if pair is not None and (bar.update(len(pair[1])) or True))
+            with closing(self._pairs()) as pairs:
                 text = self.refiner.calibrate(pairs).to_json()
             journal.note("prior", text)
         prior = Prior.from_json(text)
         logger.info("%s", prior)
         return prior
+
+    def _pairs(self) -> Generator[tuple[Any, Any], None, None]:
+        """A large set is sampled. Going by the images' names draws the same sample from any format, in any order."""
+        usable = [task for task in self.tasks if len(task.rows) and task.number not in self.dataset.doubts]
+        usable.sort(key=lambda task: zlib.crc32(ascii(task.sample.path.stem).encode()))
+        total = min(MAX_CALIBRATION_BOXES, sum(len(task.rows) for task in usable))
+        loading = in_order(_load_pair, usable, self.refiner.workers)
+        with closing(loading), self._bar("Calibrating", total, "box") as bar:
+            for image, boxes in filter(None, loading):
+                bar.update(len(boxes))
+                yield image, boxes
 
     def examine_all(self, journal: Journal, prior: Prior | None, ray: bool) -> None:
         """An image that was skipped is tried again, as it may have been restored."""
@@ -162,9 +167,9 @@ class _Job:
         todo = [task for task in self.tasks if task.number not in done]
         with (
             self._bar("Refining", len(self.tasks), "image", len(done)) as bar,
-            closing(self._find(todo, prior, ray)) as all,
+            closing(self._find(todo, prior, ray)) as findings,
         ):
-            for finding in all:
+            for finding in findings:
                 if finding.problem:
                     bar.clear()
                     logger.warning("Skipped: %s", finding.problem)

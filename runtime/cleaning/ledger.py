@@ -76,7 +76,8 @@ class Ledger:
                 self._skip(finding.number, rows[finding.number], finding.problem)
             elif len(finding.table):
                 self._enter(finding, rows[finding.number])
-            unsure += [finding.number] * (finding.reading == "either")
+            if finding.reading == "either":
+                unsure.append(finding.number)
             some_stored |= finding.reading == "stored"
         self.unsure = unsure if some_stored else []
         """The images that were skipped only once all had been seen."""

@@ -50,6 +50,11 @@ class Dataset(ABC):
             raise InputError(f"{str(file)!r} changed while it was being worked on; run the command again")
         return data
 
+    def refuse_doubts(self) -> None:
+        """For a caller that cannot skip an image."""
+        if self.doubts:
+            raise InputError(next(iter(self.doubts.values())))
+
     def doubt_shared_images(self, names: list[str]) -> None:
         """Two entries with different `names` that lead to one file cannot both mean it."""
         first: dict[Path, int] = {}

@@ -58,8 +58,7 @@ def read_dataset(
             f"{name} names a missing image, {str(missing[0])!r} ({len(missing)} of {len(dataset.samples)} are "
             "missing); restore it, remove its entry, or name the images' folder with --images"
         )
-    for doubt in dataset.doubts.values():
-        raise InputError(doubt)
+    dataset.refuse_doubts()
     return filter_classes(list(map(_in_pixels, dataset.samples)), classes, exclude_classes)
 
 
