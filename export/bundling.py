@@ -1,65 +1,70 @@
-"""Exporting a checkpoint: build the bundle aside, check it against PyTorch, and only then put it in place."""
+"""Exporting a checkpoint as a bundle, which is kept only if it gives the answers of PyTorch."""
 
 from __future__ import annotations
 
-import tempfile
-from importlib.metadata import version
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from runtime import InputError, Refiner, TightboxError
-from runtime.backends.onnx_runtime import import_onnxruntime
-from runtime.bundle import GRAPHS, MANIFEST, Defaults, write_bundle
+from runtime import InputError, Refiner
+from runtime.backends import Options
+from runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from runtime.bundle import Defaults, read_detector_bundle, write_bundle, write_detector_bundle
+from runtime.cpus import usable_cpus
 from runtime.kinds import MOVING
 from training.checkpoint import Checkpoint
 from training.closeup import CONTEXT, CloseUp
 from training.recipe import Recipe, recipe_to_dict
+from training.ts2c.checkpoint import DetectorCheckpoint
 
-from .graphs import export_graphs
-from .parity import TOLERANCE_OF_PROPOSER, TOLERANCE_PX, drawn_cases, largest_differences, proposer_difference
+from .graphs import export_detector_graphs, export_graphs
+from .parity import (
+    TOLERANCE_OF_SCORES,
+    TOLERANCE_PX,
+    detector_differences,
+    drawn_cases,
+    largest_differences,
+    proposer_difference,
+)
+from .placing import check_difference, drafting, provenance_of
 from .torch_backend import TorchBackend
-
-_BUNDLE_FILES = {MANIFEST, *(f"{name}.onnx" for name in GRAPHS)}
 
 
 def export_bundle(checkpoint: Checkpoint, out: Path, overwrite: bool = False) -> float:
-    """Write a bundle to the folder `out`, and return its largest difference from PyTorch in pixels."""
-    out = out.resolve()
-    _check_destination(out, overwrite)
-    import_onnxruntime()  # The parity check needs it, so say so before the slow part.
+    """Write a refiner's bundle to the folder `out`, and return its largest difference from PyTorch in pixels."""
     model, recipe = checkpoint.model.eval(), checkpoint.recipe
-    if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
-        raise InputError("the checkpoint holds NaN or infinite weights; train again with a lower train.lr")
-    provenance = {
-        "versions": {name: version(name) for name in ("tightbox", "torch", "timm")},
-        "recipe": recipe_to_dict(recipe),
-        "history": checkpoint.history,
-    }
-    defaults = Defaults(recipe.refine.iterations, recipe.refine.settle_iou, recipe.refine.min_side)
-    closeup = None if model.closeup is None else _describe(model.closeup, recipe)
-    graphs = export_graphs(model)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{out.name}.partial-", dir=out.parent) as scratch:
-        draft = Path(scratch, "new")
-        write_bundle(draft, graphs, model.resizing, defaults, closeup, provenance)
-        difference = _check_parity(Refiner(draft, TorchBackend(model)), Refiner(draft, "onnxruntime"))
-        _check_destination(out, overwrite)
-        _swap_in(draft, out, Path(scratch, "old"))
-    return difference
-
-
-def _check_parity(reference: Refiner, exported: Refiner) -> float:
-    difference = max(largest_differences(reference, exported, drawn_cases(), passes=3).same_start)
-    checks = [(difference, TOLERANCE_PX, "px")]
-    if "seeder" in exported.bundle.graphs:
-        checks.append((proposer_difference(reference, exported, drawn_cases()), TOLERANCE_OF_PROPOSER, "in proposing"))
-    for error, limit, what in checks:
-        if not error <= limit:
-            raise TightboxError(
-                f"the exported graphs differ from PyTorch by {error:.3g} {what}, over the limit of {limit}, "
-                "so nothing was written; try another trunk, or other versions of torch and onnxruntime"
+    with drafting(model, out, overwrite) as draft:
+        provenance = provenance_of(recipe_to_dict(recipe), checkpoint.history, "timm")
+        defaults = Defaults(recipe.refine.iterations, recipe.refine.settle_iou, recipe.refine.min_side)
+        closeup = None if model.closeup is None else _describe(model.closeup, recipe)
+        write_bundle(draft, export_graphs(model), model.resizing, defaults, closeup, provenance)
+        reference, exported = Refiner(draft, TorchBackend(model)), Refiner(draft, "onnxruntime")
+        difference = max(largest_differences(reference, exported, drawn_cases(), passes=3).same_start)
+        check_difference(difference, TOLERANCE_PX, "px")
+        if model.seeder is not None:
+            check_difference(
+                proposer_difference(reference, exported, drawn_cases()), TOLERANCE_OF_SCORES, "in proposing"
             )
     return difference
+
+
+def export_detector(
+    checkpoint: DetectorCheckpoint, out: Path, overwrite: bool = False, retrained: bool = True
+) -> float:
+    """The same for a detector. Without `retrained`, it is the one from before Fast R-CNN's retraining."""
+    recipe, resizing, modules = checkpoint.recipe, checkpoint.resizing, checkpoint.graphs(retrained)
+    with drafting(modules, out, overwrite) as draft:
+        provenance = provenance_of(
+            recipe_to_dict(recipe), checkpoint.history, "transformers" if recipe.model.frozen else "timm"
+        )
+        provenance["retrained"] = retrained and "retrained" in checkpoint.parts
+        graphs = export_detector_graphs(modules, resizing)
+        write_detector_bundle(draft, graphs, resizing, checkpoint.classes, asdict(recipe.detect), provenance)
+        exported = OnnxRuntimeBackend(read_detector_bundle(draft), Options(usable_cpus()))
+        pixels, scores = detector_differences(TorchBackend(modules), exported, resizing, drawn_cases())
+        check_difference(pixels, TOLERANCE_PX, "px")
+        check_difference(scores, TOLERANCE_OF_SCORES, "in score")
+    return pixels
 
 
 def _describe(closeup: CloseUp, recipe: Recipe) -> dict[str, Any]:
@@ -86,24 +91,3 @@ def _describe(closeup: CloseUp, recipe: Recipe) -> dict[str, Any]:
         "bins": closeup.bins.tolist(),
         "counts": counts,
     }
-
-
-def _check_destination(out: Path, overwrite: bool) -> None:
-    if not out.exists():
-        return
-    if out == Path.cwd():
-        raise InputError("a bundle needs a folder of its own, not the current one; give --out a new name")
-    if not out.is_dir() or not (names := {each.name for each in out.iterdir()}) <= _BUNDLE_FILES:
-        raise InputError(f"{str(out)!r} holds something other than a bundle; give --out a new or empty folder")
-    if names and not overwrite:
-        raise InputError(f"{str(out)!r} already holds a bundle; pass --overwrite to replace it")
-
-
-def _swap_in(draft: Path, out: Path, aside: Path) -> None:
-    try:
-        if out.exists():
-            out.rename(aside)
-        draft.rename(out)
-    finally:
-        if aside.exists() and not out.exists():
-            aside.rename(out)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 import click
@@ -13,19 +14,27 @@ from runtime.extras import require_extra
 @click.argument("source", metavar="RECIPE_OR_CHECKPOINT")
 @click.option("--out", type=click.Path(path_type=Path), required=True, help="The bundle's folder.")
 @click.option("--overwrite", is_flag=True, help="Replace a bundle that is already there.")
-def export(source: str, out: Path, overwrite: bool) -> None:
+@click.option("--before-retraining", is_flag=True, help="Of a detector, the OICR heads and not the Fast R-CNN.")
+@click.option("--trunk", metavar="DIR", help="A copy of a detector's frozen trunk, in place of the one it names.")
+def export(source: str, out: Path, overwrite: bool, before_retraining: bool, trunk: str | None) -> None:
     """Write trained weights as a bundle for the runtime.
 
-    Give a run's folder, a .safetensors checkpoint, or ubbr-fast or ubbr-coco60 for shipped weights. Nothing is
-    written unless ONNX Runtime's boxes match PyTorch's.
+    Give a run's folder, a .safetensors checkpoint, or the name of shipped weights: ubbr-fast, ubbr-coco60 or
+    ts2c-voc07. Nothing is written unless ONNX Runtime's boxes match PyTorch's.
     """
     with require_extra("train"):
-        from training.checkpoint import load_checkpoint
+        from training.checkpoint import holds_detector, load_checkpoint
+        from training.ts2c.checkpoint import load_detector
 
-        from .bundling import export_bundle
+        from .bundling import export_bundle, export_detector
 
-    checkpoint = load_checkpoint(source)
+    if holds_detector(source):
+        write = partial(export_detector, load_detector(source, trunk), retrained=not before_retraining)
+    elif before_retraining or trunk:
+        raise click.UsageError("--before-retraining and --trunk are for a detector; leave them out")
+    else:
+        write = partial(export_bundle, load_checkpoint(source))
     click.echo("Exporting, then checking against PyTorch...", err=True)
-    difference = export_bundle(checkpoint, out, overwrite)
+    difference = write(out, overwrite)
     click.echo(f"Largest difference from PyTorch: {difference:.5f} px.", err=True)
     click.echo(out)

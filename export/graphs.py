@@ -14,8 +14,9 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from runtime.bundle import outputs_of
+from runtime.bundle import GRAPHS, outputs_of
 from runtime.errors import TightboxError, one_line
+from runtime.resizing import Resizing
 from training.ubbr import UBBR
 
 from .roi_align_node import DOMAIN, OPSET, RoiAlignNode, roi_align_function
@@ -48,6 +49,21 @@ def export_graphs(model: UBBR) -> dict[str, bytes]:
         graphs["seeder"] = (model.seeder, {"features": (features, cells)})
     outputs = outputs_of(graphs)
     return {name: _export(*graph, outputs[name]).SerializeToString() for name, graph in graphs.items()}
+
+
+def export_detector_graphs(modules: nn.ModuleDict, resizing: Resizing) -> dict[str, bytes]:
+    """The same for a detector's "trunk" and "detector"."""
+    width, height = resizing.size_for((640, 480))
+    pixels = torch.zeros(1, height, width, 3, dtype=torch.uint8)
+    with torch.no_grad():
+        features = modules["trunk"](pixels).contiguous()
+    sides = {1: resizing.multiple * Dim("height_cells"), 2: resizing.multiple * Dim("width_cells")}
+    boxes = torch.tensor([[1.0, 2.0, 20.0, 30.0]]).repeat(5, 1), {0: Dim("count")}
+    inputs: _Inputs = {"features": (features, {2: Dim("rows"), 3: Dim("columns")}), "boxes": boxes}
+    return {
+        "trunk": _export(modules["trunk"], {"pixels": (pixels, sides)}, GRAPHS["trunk"]).SerializeToString(),
+        "detector": _export(_with_node(modules["detector"]), inputs, GRAPHS["detector"]).SerializeToString(),
+    }
 
 
 def _with_node(module: Any) -> nn.Module:

@@ -1,4 +1,4 @@
-"""How far one refiner's boxes lie from another's."""
+"""How far one backend's answers lie from another's."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from runtime import Refiner
+from runtime.backends import Backend
+from runtime.detecting import score_proposals
 from runtime.geometry import Boxes, Size, clip
 from runtime.passes import run_head
+from runtime.resizing import Resizing
 
 TOLERANCE_PX = 0.01
-TOLERANCE_OF_PROPOSER = 1e-3
+TOLERANCE_OF_SCORES = 1e-3
 Case = tuple[Image.Image, Boxes]
 
 
@@ -88,3 +91,18 @@ def shared_proposals(reference: Refiner, other: Refiner, cases: Iterable[Case]) 
     return float(
         np.hstack([np.abs(ours[:, None] - theirs).max(axis=2).min(axis=1) < 0.5 for ours, theirs in pairs]).mean()
     )
+
+
+def detector_differences(
+    reference: Backend, other: Backend, resizing: Resizing, cases: Iterable[Case]
+) -> tuple[float, float]:
+    """The largest error, before NMS, of a box in pixels and of a score."""
+    errors = []
+    for image, boxes in cases:
+        proposals = clip(boxes, image.size)
+        answers = (
+            score_proposals(each, resizing, each.picture(image, "rgb"), proposals) for each in (reference, other)
+        )
+        errors += [[np.abs(a - b).max() for a, b in zip(*pair, strict=True)] for pair in zip(*answers, strict=True)]
+    pixels, scores = np.max(errors, axis=0).tolist()
+    return pixels, scores

@@ -8,20 +8,21 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import nn
 
-from runtime import InputError, Refiner
+from runtime import Detector, InputError, Refiner
 from runtime.backends import Backend, DeviceTensor
-from runtime.bundle import outputs_of
+from runtime.bundle import outputs_of, read_detector_bundle
 from training.checkpoint import load_checkpoint
-from training.ubbr import UBBR
+from training.ts2c.checkpoint import DetectorCheckpoint
 
 
 class TorchBackend(Backend):
-    """Runs a model in eval mode, with the CPU threads that `torch.set_num_threads` has set."""
+    """Runs a model whose children are its graphs, in eval mode, on the threads that PyTorch is set to use."""
 
     name = "pytorch"
 
-    def __init__(self, model: UBBR, device: str = "cpu", compiled: bool = False) -> None:
+    def __init__(self, model: nn.Module, device: str = "cpu", compiled: bool = False) -> None:
         self._device = torch.device(device)
         self._graphs: dict[str, Any] = dict(model.to(self._device).named_children())
         self._outputs = outputs_of(self._graphs)
@@ -60,3 +61,13 @@ def torch_refiner(
             f"this bundle was not exported from {os.fspath(checkpoint)!r}; name the checkpoint that it was"
         )
     return refiner
+
+
+def torch_detector(
+    bundle: str | os.PathLike[str], checkpoint: DetectorCheckpoint, device: str = "cpu", threads: int | None = None
+) -> Detector:
+    """The same for a `Detector`. Its refiner stays on ONNX Runtime."""
+    provenance = read_detector_bundle(bundle).provenance
+    if provenance.get("history") != checkpoint.history:
+        raise InputError("this bundle was not exported from that checkpoint; name the one that it was")
+    return Detector(bundle, TorchBackend(checkpoint.graphs(provenance["retrained"]), device), threads)

@@ -3,16 +3,19 @@
 import logging
 
 from .cleaning import Summary, refine_dataset
+from .detector import Detector
 from .errors import BackendError, BundleError, InputError, TightboxError
 from .gpu.engines import build_engines
 from .priors import Prior
 from .refiner import Refiner
-from .results import Discovery, Proposals, Refinement
+from .results import Detections, Discovery, Proposals, Refinement
 from .scene import Scene
 
 __all__ = [
     "BackendError",
     "BundleError",
+    "Detections",
+    "Detector",
     "Discovery",
     "InputError",
     "Prior",

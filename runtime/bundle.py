@@ -26,8 +26,10 @@ GRAPHS = {
     "head": ["refined", "scores"],
     "closeup": ["kinds", "sides"],
     "seeder": ["seeds", "objectness"],
+    "trunk": ["features"],
+    "detector": ["refined", "scores"],
 }
-"""The outputs of each graph that a bundle may have."""
+"""The outputs of each graph that a bundle may have. The last two are a detector's."""
 _CURE = "copy the bundle again, or rebuild it with 'tightbox export'"
 
 
@@ -69,14 +71,14 @@ class CloseUp:
 
 
 @dataclass(frozen=True)
-class Bundle:
+class AnyBundle:
+    """All that a backend needs."""
+
     folder: Path
     resizing: Resizing
-    defaults: Defaults
     provenance: dict[str, Any]
     graphs: dict[str, tuple[str, str]]
     """Each graph's file name and SHA-256."""
-    closeup: CloseUp | None
     digest: str
     """Of the manifest, and so of all that the bundle does."""
 
@@ -92,13 +94,44 @@ class Bundle:
         return data
 
 
+@dataclass(frozen=True)
+class Bundle(AnyBundle):
+    """A refiner's."""
+
+    defaults: Defaults
+    closeup: CloseUp | None
+
+
+@dataclass(frozen=True)
+class DetectorBundle(AnyBundle):
+    labels: tuple[str, ...]
+    nms_iou: float
+    proposals: int
+    """How many it takes from `Refiner.propose`."""
+
+
 def outputs_of(graphs: Collection[str]) -> dict[str, list[str]]:
     """The outputs in a bundle of these graphs. Its head scores boxes only if it has a seeder."""
-    return {name: [each for each in GRAPHS[name] if each != "scores" or "seeder" in graphs] for name in graphs}
+    return {name: GRAPHS[name][:1] if name == "head" and "seeder" not in graphs else GRAPHS[name] for name in graphs}
 
 
 def read_bundle(source: str | os.PathLike[str] | None = None) -> Bundle:
-    """Open a bundle folder, or the shipped bundle."""
+    """Open a refiner's bundle folder, or the shipped bundle."""
+    if not isinstance(bundle := read_any_bundle(source), Bundle):
+        raise BundleError(f"bundle {str(bundle.folder)!r} holds a detector; use it with Detector or 'tightbox detect'")
+    return bundle
+
+
+def read_detector_bundle(source: str | os.PathLike[str] | None) -> DetectorBundle:
+    if not isinstance(bundle := read_any_bundle(source), DetectorBundle):
+        raise BundleError(
+            f"bundle {str(bundle.folder)!r} holds a refiner, not a detector; "
+            "make one with: tightbox export ts2c-voc07 --out DIR"
+        )
+    return bundle
+
+
+def read_any_bundle(source: str | os.PathLike[str] | None = None) -> AnyBundle:
     folder = SHIPPED_BUNDLE if source is None else Path(source).absolute()
     name = repr(str(folder))
     if not folder.exists():
@@ -112,9 +145,10 @@ def read_bundle(source: str | os.PathLike[str] | None = None) -> Bundle:
                 f"bundle {name} has format version {version}, newer than the {FORMAT_VERSION} that this tightbox "
                 "reads; upgrade tightbox"
             )
-        if manifest["task"] != "refine":
-            raise BundleError(f"bundle {name} is for the task {manifest['task']!r}; give one for 'refine'")
-        return _parse(folder, manifest, hashlib.sha256(text).hexdigest())
+        if manifest["task"] not in ("refine", "detect"):
+            raise BundleError(f"bundle {name} is for the task {manifest['task']!r:.40}; upgrade tightbox")
+        parse = _parse_refiner if manifest["task"] == "refine" else _parse_detector
+        return parse(folder, manifest, hashlib.sha256(text).hexdigest())
     except BundleError:
         raise
     except (OSError, AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
@@ -130,6 +164,24 @@ def write_bundle(
     closeup: dict[str, Any] | None,
     provenance: dict[str, Any],
 ) -> None:
+    own = {"labels": [], "defaults": asdict(defaults), "closeup": closeup}
+    _write(folder, "refine", graphs, resizing, own, provenance)
+
+
+def write_detector_bundle(
+    folder: Path,
+    graphs: Mapping[str, bytes],
+    resizing: Resizing,
+    labels: Collection[str],
+    defaults: dict[str, Any],
+    provenance: dict[str, Any],
+) -> None:
+    _write(folder, "detect", graphs, resizing, {"labels": list(labels), "defaults": defaults}, provenance)
+
+
+def _write(
+    folder: Path, task: str, graphs: Mapping[str, bytes], resizing: Resizing, own: dict[str, Any], provenance: Any
+) -> None:
     folder.mkdir(exist_ok=True)
     entries = {}
     for name, data in graphs.items():
@@ -137,37 +189,42 @@ def write_bundle(
         entries[name] = {"file": f"{name}.onnx", "sha256": hashlib.sha256(data).hexdigest()}
     manifest = {
         "format_version": FORMAT_VERSION,
-        "task": "refine",
+        "task": task,
         "graphs": entries,
         "preprocessing": asdict(resizing),
-        "labels": [],
-        "defaults": asdict(defaults),
-        "closeup": closeup,
+        **own,
         "provenance": provenance,
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 
 
-def _parse(folder: Path, manifest: dict[str, Any], digest: str) -> Bundle:
-    sizes, defaults = manifest["preprocessing"], manifest["defaults"]
-    closeup = None if manifest.get("closeup") is None else _parse_closeup(manifest["closeup"])
-    names = ["encoder", "head", *(["closeup"] if closeup else []), *({"seeder"} & set(manifest["graphs"]))]
+def _parse_shared(manifest: dict[str, Any], names: list[str]) -> tuple[Resizing, dict[str, Any], dict[str, Any]]:
     graphs = {name: (manifest["graphs"][name]["file"], manifest["graphs"][name]["sha256"]) for name in names}
     for file, _ in graphs.values():
         if Path(file).name != file or not file.isprintable():
             raise ValueError(f"the graph {file!r} is not a file in the bundle's own folder")
-    return Bundle(
-        folder,
-        Resizing(*(_number(sizes, key, int, 1, 4096) for key in ("short_side", "max_side", "multiple"))),
-        Defaults(
-            _number(defaults, "iterations", int, 1, 100),
-            _number(defaults, "settle_iou", int | float, 0, 1),
-            _number(defaults, "min_side", int | float, 0, 4096),
-        ),
-        dict(manifest["provenance"]),
-        graphs,
-        closeup,
-        digest,
+    sizes = (_number(manifest["preprocessing"], key, int, 1, 4096) for key in ("short_side", "max_side", "multiple"))
+    return Resizing(*sizes), dict(manifest["provenance"]), graphs
+
+
+def _parse_refiner(folder: Path, manifest: dict[str, Any], digest: str) -> AnyBundle:
+    closeup = None if manifest.get("closeup") is None else _parse_closeup(manifest["closeup"])
+    names = ["encoder", "head", *(["closeup"] if closeup else []), *({"seeder"} & set(manifest["graphs"]))]
+    defaults = Defaults(
+        _number(manifest["defaults"], "iterations", int, 1, 100),
+        _number(manifest["defaults"], "settle_iou", int | float, 0, 1),
+        _number(manifest["defaults"], "min_side", int | float, 0, 4096),
+    )
+    return Bundle(folder, *_parse_shared(manifest, names), digest, defaults, closeup)
+
+
+def _parse_detector(folder: Path, manifest: dict[str, Any], digest: str) -> AnyBundle:
+    labels, defaults = manifest["labels"], manifest["defaults"]
+    if not isinstance(labels, list) or not labels or not all(isinstance(each, str) for each in labels):
+        raise ValueError("labels must list the names of the classes")
+    nms_iou, proposals = _number(defaults, "nms_iou", int | float, 0, 1), _number(defaults, "proposals", int, 1, 10**5)
+    return DetectorBundle(
+        folder, *_parse_shared(manifest, ["trunk", "detector"]), digest, tuple(labels), nms_iou, proposals
     )
 
 

@@ -32,9 +32,13 @@ _PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WE
 
 def model_options(command: Callable[..., None]) -> Callable[..., None]:
     model = click.option("--model", type=PATH, help="A bundle folder. Default: the shipped model.")
+    return model(backend_options(command))
+
+
+def backend_options(command: Callable[..., None]) -> Callable[..., None]:
     backend = click.option("--backend", default="auto", show_default=True)
     precision = click.option("--precision", type=click.Choice(PRECISIONS), help="Default: fp16 on TensorRT, else fp32.")
-    return model(backend(precision(command)))
+    return backend(precision(command))
 
 
 @click.command()

@@ -8,14 +8,15 @@ import re
 from importlib.metadata import distributions
 from typing import Any
 
-from .backends import BACKENDS
-from .bundle import read_bundle
+from .backends import BACKENDS, Options
+from .bundle import AnyBundle, DetectorBundle, read_any_bundle
 from .cache import cache_folder
+from .cpus import usable_cpus
 from .errors import TightboxError
 from .gpu import has_nvidia_driver
 from .gpu.driver import open_cuda
 from .refiner import Refiner
-from .self_test import self_test
+from .self_test import self_test, self_test_detector
 
 _OURS = re.compile(
     r"tightbox|numpy|pillow|onnx|onnxruntime.*|tensorrt.*|cuda-bindings|nvidia-cuda-nvrtc.*|pycuda|opencv.*"
@@ -29,7 +30,7 @@ _RIVALS = {
 
 
 def examine(model: str | os.PathLike[str] | None = None) -> dict[str, Any]:
-    read_bundle(model)  # A bad bundle is one error, and not the fault of every backend.
+    bundle = read_any_bundle(model)  # A bad bundle is one error, and not the fault of every backend.
     installed = {re.sub(r"[-_.]+", "-", each.name or "").lower(): each.version for each in distributions()}
     packages = {name: version for name, version in sorted(installed.items()) if _OURS.fullmatch(name)}
     return {
@@ -38,7 +39,7 @@ def examine(model: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         "cache": str(cache_folder("")),
         "packages": packages,
         "clashes": clashes(list(packages)),
-        "backends": {name: _try(model, name) for name in BACKENDS},
+        "backends": {name: _try(bundle, name) for name in BACKENDS},
     }
 
 
@@ -63,8 +64,12 @@ def _gpu() -> str:
     return f"{cuda.name}, compute capability {cuda.sm / 10}, with a driver for CUDA {driver}"
 
 
-def _try(model: str | os.PathLike[str] | None, backend: str) -> dict[str, Any]:
+def _try(bundle: AnyBundle, backend: str) -> dict[str, Any]:
     try:
-        return {"works": True, "px_from_cpu": self_test(Refiner, model, backend)}
+        if isinstance(bundle, DetectorBundle):
+            difference = self_test_detector(bundle, BACKENDS[backend](bundle, Options(usable_cpus())))
+        else:
+            difference = self_test(Refiner, bundle.folder, backend)
+        return {"works": True, "px_from_cpu": difference}
     except TightboxError as error:
         return {"works": False, "cause": str(error)}

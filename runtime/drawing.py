@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from .geometry import Boxes, Floats, clip, sides
+from .results import Detections
 
 # Orange and blue-green stay apart for colour-blind readers, and the line widths differ too.
 BEFORE = (255, 140, 0)
@@ -30,12 +31,26 @@ def draw_boxes(image: Image.Image, before: Boxes, after: Boxes) -> Image.Image:
 def draw_ranked(image: Image.Image, boxes: Boxes, scores: Floats) -> Image.Image:
     """A copy of an RGB image with boxes that come best first: the best green, the others orange, with their scores."""
     canvas = draw_boxes(image, boxes[:0:-1], boxes[:1])
-    draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(max(11, min(image.size) // 36))
     for rank in reversed(range(len(boxes))):
-        corner, text = boxes[rank, :2].tolist(), f" {rank + 1}: {scores[rank]:.2f} "
-        draw.rectangle((*corner, *draw.textbbox(corner, text, font)[2:]), BEFORE if rank else AFTER)
-        draw.text(corner, text, "black", font)
+        _caption(canvas, boxes[rank], f"{rank + 1}: {scores[rank]:.2f}", BEFORE if rank else AFTER)
     return canvas
+
+
+def draw_labelled(image: Image.Image, found: Detections) -> Image.Image:
+    """A copy of an RGB image with detections, each with its class and its score."""
+    canvas = draw_boxes(image, found.boxes[:0], found.boxes[::-1])
+    for row in reversed(range(len(found.boxes))):
+        _caption(canvas, found.boxes[row], f"{' '.join(found.labels[row].split()):.40} {found.scores[row]:.2f}", AFTER)
+    return canvas
+
+
+def _caption(canvas: Image.Image, box: Boxes, words: str, colour: tuple[int, int, int]) -> None:
+    """At the box's corner, or as near as it fits in the picture."""
+    draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(max(11, min(canvas.size) // 36))
+    extent = np.array(draw.textbbox((0, 0), f" {words} ", font)[2:])
+    corner = np.minimum(box[:2], canvas.size - extent).clip(0)
+    draw.rectangle((*corner, *(corner + extent)), colour)
+    draw.text(tuple(corner), f" {words} ", "black", font)
 
 
 def crop_around(image: Image.Image, boxes: Boxes, side: int) -> tuple[Image.Image, Boxes]:

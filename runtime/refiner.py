@@ -9,22 +9,18 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import starmap
-from numbers import Integral
-from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .backends import Backend, Options, open_backend
+from .backends import Backend
 from .box_formats import MAX_BOXES, BoxForm
-from .bundle import CloseUp, read_bundle
+from .bundle import Bundle, CloseUp, read_bundle
 from .calibration import Evidence, learn_prior
-from .cpus import usable_cpus
 from .deciding import CHUNK, LEAST_SIDE
-from .errors import BackendError, InputError
+from .errors import InputError
 from .geometry import Boxes, clip, sides
-from .gpu.engines import PRECISIONS
 from .images import ImageLike, on_gpu, snapshot
 from .interop import Detections, is_detections, with_boxes
 from .looking import Viewer
@@ -34,15 +30,15 @@ from .request import Request
 from .results import Discovery, Proposals, Refinement
 from .scene import Scene
 from .self_test import self_test
+from .served import Served, check_count, check_workers
 from .streaming import in_order
 
 MAX_ITERATIONS = 100
 MAX_CALIBRATION_BOXES = 10_000
-_MAX_THREADS = 1024
 _Detections = TypeVar("_Detections", bound=Detections)
 
 
-class Refiner:
+class Refiner(Served):
     """Tightens boxes around objects of any kind. One instance serves many threads, and pickles as its settings.
 
     Args:
@@ -54,6 +50,8 @@ class Refiner:
         engines: The folder of TensorRT engines, as from `tightbox build --out`. None is the cache.
     """
 
+    bundle: Bundle
+
     def __init__(
         self,
         model: str | os.PathLike[str] | None = None,
@@ -64,32 +62,11 @@ class Refiner:
         device: int | str = 0,
         engines: str | os.PathLike[str] | None = None,
     ) -> None:
-        if threads is not None:
-            _check_count("threads", threads, 1, _MAX_THREADS)
-        if precision not in (None, *PRECISIONS):
-            raise InputError(f"precision must be None, 'fp16' or 'fp32', not {precision!r}")
-        if device != "pycuda" and (not isinstance(device, Integral) or int(device) < 0):
-            raise InputError(f"device must be a GPU's number, such as 0, or 'pycuda', not {device!r}")
         self.bundle = read_bundle(model)
-        self.threads = usable_cpus() if threads is None else int(threads)
-        options = Options(self.threads, precision, device, None if engines is None else Path(engines).absolute())
-        self._settings: dict[str, Any] = {
-            "model": None if model is None else str(self.bundle.folder),
-            "backend": backend,
-            "threads": threads,
-            "precision": precision,
-            "device": device,
-            "engines": options.engines,
-        }
-        if not isinstance(backend, Backend):
-            backend = open_backend(backend, self.bundle, options, lambda each: self_test(Refiner, model, each))
-        self._opened: Backend | None = backend
-        self.backend, self.precision = backend.name, backend.precision
+        self._open(model, backend, threads, precision, device, engines)
 
-    @property
-    def workers(self) -> int:
-        """How many calls at once keep the CPUs busy. One is spare, for when another waits for a disk or the GIL."""
-        return max(1, usable_cpus() // self.threads) + 1
+    def _test(self, backend: Backend) -> float | None:
+        return self_test(Refiner, self.bundle.folder, backend)
 
     def encode(self, image: ImageLike, channel_order: str = "rgb") -> Scene:
         """Pay for an image once. Give the result to `refine` in its place, as often as you like."""
@@ -151,7 +128,7 @@ class Refiner:
         """
         request = self._request(box_format, units, iterations, margin, prior)
         given = request.form.read(boxes)
-        return _like(boxes, request.answer(self._scene(image, channel_order), given))
+        return _like(boxes, request.answer(self.scene_of(image, channel_order), given))
 
     def refine_many(
         self,
@@ -189,7 +166,7 @@ class Refiner:
         def answer(number: int, image: Any, given: Boxes, kept: Any) -> Any:
             try:
                 with _naming(number):
-                    return _like(kept, request.answer(self._scene(image, channel_order), given))
+                    return _like(kept, request.answer(self.scene_of(image, channel_order), given))
             except InputError as error:
                 return fail(error)
 
@@ -221,7 +198,7 @@ class Refiner:
         for number, pair in _numbered(pairs):
             with _naming(number):
                 image, given = _unpair(pair)
-                rows, picture = form.read(given), self._scene(image, channel_order).picture
+                rows, picture = form.read(given), self.scene_of(image, channel_order).picture
             boxes = clip(form.to_pixels(rows, picture.size), picture.size)
             boxes = boxes[sides(boxes).min(axis=1) >= LEAST_SIDE][:room]
             for start in range(0, len(boxes), CHUNK):
@@ -254,8 +231,8 @@ class Refiner:
             InputError: The image or an argument cannot be used.
         """
         form = BoxForm(box_format, units)
-        _check_count("top_k", top_k, 0, MAX_BOXES)
-        search, scene = METHODS[self.find_method(method)], self._scene(image, channel_order)
+        check_count("top_k", top_k, 0, MAX_BOXES)
+        search, scene = METHODS[self.find_method(method)], self.scene_of(image, channel_order)
         boxes, scores = search(scene, self.bundle, int(top_k))
         rows = form.from_pixels(clip(scene.from_input(boxes), scene.size), scene.size)
         return Proposals(rows.astype(np.float32), scores.astype(np.float32))
@@ -269,7 +246,7 @@ class Refiner:
         channel_order: str = "rgb",
     ) -> Discovery:
         """The one main object: the best proposal, or where there is none, the whole image with a score of 0."""
-        form, scene = BoxForm(box_format, units), self._scene(image, channel_order)
+        form, scene = BoxForm(box_format, units), self.scene_of(image, channel_order)
         best = self.propose(scene, 1, method, box_format, units)
         if len(best.boxes):
             return Discovery(best.boxes, best.scores)
@@ -290,7 +267,8 @@ class Refiner:
             )
         return method
 
-    def _scene(self, image: ImageLike | Scene, channel_order: str) -> Scene:
+    def scene_of(self, image: ImageLike | Scene, channel_order: str) -> Scene:
+        """Unlike `encode`, it borrows the image, and makes its map only if that is needed."""
         if not isinstance(image, Scene):
             return Scene(self._backend.picture(image, channel_order), self.bundle.resizing, self._backend)
         if image.backend is not self._backend:
@@ -323,35 +301,8 @@ class Refiner:
         self, box_format: str, units: str, iterations: int | None, margin: float, prior: str | Prior | None
     ) -> Request:
         if iterations is not None:
-            _check_count("iterations", iterations, 0, MAX_ITERATIONS)
+            check_count("iterations", iterations, 0, MAX_ITERATIONS)
         return Request(self.bundle, BoxForm(box_format, units), iterations, margin, self.find_prior(prior))
-
-    @property
-    def _backend(self) -> Backend:
-        if (backend := self._opened) is None:
-            raise BackendError("this Refiner is closed; make a new one")
-        return backend
-
-    def close(self) -> None:
-        """Free the model. Calls that are under way finish first, and a scene holds it for as long as it is kept."""
-        self._opened = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), **self._settings), ()
-
-    def __repr__(self) -> str:
-        return f"Refiner({str(self.bundle.folder)!r}, backend={self.backend!r}, threads={self.threads})"
-
-
-def check_workers(workers: int | None) -> None:
-    if workers is not None:
-        _check_count("workers", workers, 1, _MAX_THREADS)
 
 
 def _like(given: Any, result: Refinement) -> Any:
@@ -374,8 +325,3 @@ def _naming(number: int) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"pair {number}: {error}") from error
-
-
-def _check_count(name: str, value: object, low: int, high: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise InputError(f"{name} must be a whole number from {low} to {high}, not {value!r}")

@@ -1,4 +1,4 @@
-"""What a `Refiner` returns."""
+"""What a `Refiner` and a `Detector` return."""
 
 from __future__ import annotations
 
@@ -42,3 +42,15 @@ class Discovery(Proposals):
     @property
     def score(self) -> float:
         return float(self.scores[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """Objects, best first."""
+
+    boxes: NDArray[np.float32]
+    """(N, 4), inside the image."""
+    scores: NDArray[np.float32]
+    """(N,), from 0 to 1."""
+    labels: list[str]
+    """The name of each one's class."""

@@ -1,15 +1,19 @@
-"""Whether a backend really works: it must refine a drawn picture as ONNX Runtime does on the CPU."""
+"""Whether a backend really works: it must answer for a drawn picture as ONNX Runtime does on the CPU."""
 
 from __future__ import annotations
 
 import os
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from .backends import Backend
+from .backends import Backend, Options
+from .backends.onnx_runtime import OnnxRuntimeBackend
+from .bundle import DetectorBundle
+from .cpus import usable_cpus
+from .detecting import score_proposals
 from .errors import BackendError
 
 if TYPE_CHECKING:
@@ -17,7 +21,7 @@ if TYPE_CHECKING:
 
 _TRUTH = np.array([[60, 80, 260, 330], [360, 200, 560, 400]])
 _GIVEN = _TRUTH + np.array([[-25, 20, 30, 35], [20, -30, 40, 15]])
-_TOLERANCE_PX = 2.0
+_TOLERANCE_PX, _TOLERANCE_OF_SCORE = 2.0, 0.05
 _RUNS = 4  # Enough for a CUDA graph to be captured and replayed.
 
 
@@ -27,10 +31,7 @@ def self_test(refiner: type[Refiner], model: str | os.PathLike[str] | None, back
     Raises:
         BackendError: The backend fails, or its boxes are wrong.
     """
-    picture = Image.new("RGB", (640, 480), (70, 100, 60))
-    ImageDraw.Draw(picture).ellipse(_TRUTH[0].tolist(), (230, 190, 40))
-    ImageDraw.Draw(picture).rectangle(_TRUTH[1].tolist(), (200, 210, 240))
-    tested = refiner(model, backend)
+    picture, tested = _picture(), refiner(model, backend)
     results = [tested.refine(picture, _GIVEN, iterations=1) for _ in range(_RUNS)]
     # A pass that gives NaN is discarded, so a broken backend shows as boxes that stay.
     if not all(each.changed.all() for each in results):
@@ -43,3 +44,27 @@ def self_test(refiner: type[Refiner], model: str | os.PathLike[str] | None, back
             f"{tested.backend} is {difference:.1f} px off on a test picture; try precision='fp32', or another backend"
         )
     return difference if compared else None
+
+
+def self_test_detector(bundle: DetectorBundle, backend: Backend) -> float | None:
+    """The same for a detector's graphs, whose scores must agree too."""
+
+    def answers(each: Backend) -> tuple[Any, Any]:
+        return next(score_proposals(each, bundle.resizing, each.picture(_picture(), "rgb"), _GIVEN.astype(float)))
+
+    results, compared = [answers(backend) for _ in range(_RUNS)], bool(find_spec("onnxruntime"))
+    boxes, scores = answers(OnnxRuntimeBackend(bundle, Options(usable_cpus()))) if compared else results[0]
+    difference, of_scores = np.max([(np.abs(a - boxes).max(), np.abs(b - scores).max()) for a, b in results], axis=0)
+    if not (difference <= _TOLERANCE_PX and of_scores <= _TOLERANCE_OF_SCORE):
+        raise BackendError(
+            f"{backend.name} is {difference:.1f} px and {of_scores:.2f} in score off on a test picture; "
+            "try precision='fp32', or another backend"
+        )
+    return float(difference) if compared else None
+
+
+def _picture() -> Image.Image:
+    picture = Image.new("RGB", (640, 480), (70, 100, 60))
+    ImageDraw.Draw(picture).ellipse(_TRUTH[0].tolist(), (230, 190, 40))
+    ImageDraw.Draw(picture).rectangle(_TRUTH[1].tolist(), (200, 210, 240))
+    return picture

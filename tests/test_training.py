@@ -19,7 +19,8 @@ from training.batches import TrainingBatches
 from training.checkpoint import load_checkpoint
 from training.closeup import CloseUp
 from training.corpus import Source, load_corpus
-from training.fit import Hardware, fit
+from training.fit import fit
+from training.hardware import Hardware
 from training.jitter import jitter
 from training.recipe import DataRecipe, load_recipe
 from training.resume import SafetensorsIO

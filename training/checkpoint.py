@@ -21,6 +21,7 @@ from .ubbr import UBBR
 FORMAT_VERSION = 3
 SHIPPED_WEIGHTS = Path(__file__).parent / "weights"
 WEIGHTS_FILE = "model.safetensors"
+DETECTOR_WEIGHTS = "a detector's weights"
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,10 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 
 def load_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
     """Open a checkpoint file, a run's folder, or shipped weights by their recipe's name. The model is in eval mode."""
-    path = _find(os.fspath(source))
+    path = find_checkpoint(os.fspath(source))
     tensors, header = read_tensors(path, "weights")
     recipe = recipe_from_dict(header.get("recipe"))
+    assert isinstance(recipe, Recipe)
     model = UBBR(recipe.model, recipe.closeup, recipe.proposer)
     load_weights(model, tensors, repr(str(path)))
     return Checkpoint(model.eval(), recipe, header.get("history", {}))
@@ -57,7 +59,7 @@ def load_weights(model: nn.Module, tensors: dict[str, Tensor], origin: str) -> N
         ) from error
 
 
-def _find(source: str) -> Path:
+def find_checkpoint(source: str) -> Path:
     shipped = sorted(path.stem for path in SHIPPED_WEIGHTS.glob("*.safetensors"))
     if source in shipped:
         if (Path(source) / WEIGHTS_FILE).is_file():
@@ -74,6 +76,16 @@ def _find(source: str) -> Path:
             f"there is no checkpoint {str(path)!r}; give a run's folder, a .safetensors file or {' or '.join(shipped)}"
         )
     return path
+
+
+def holds_detector(source: str) -> bool:
+    """False for a damaged file too, so that opening it says what is wrong."""
+    path = find_checkpoint(source)
+    try:
+        with safe_open(path, "pt") as file:
+            return bool(json.loads((file.metadata() or {})["tightbox"])["kind"] == DETECTOR_WEIGHTS)
+    except (SafetensorError, OSError, KeyError, TypeError, ValueError):
+        return False
 
 
 def write_tensors(path: Path, kind: str, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
@@ -96,6 +108,9 @@ def read_tensors(path: str | os.PathLike[str], kind: str) -> tuple[dict[str, Ten
         ) from error
     if newer:
         raise InputError(f"{name} comes from a newer tightbox; upgrade tightbox to open it")
+    if {found, kind} == {"weights", DETECTOR_WEIGHTS}:
+        held, wanted = ("refiner", "detector") if found == "weights" else ("detector", "refiner")
+        raise InputError(f"{name} holds a {held}; give the weights of a {wanted}")
     if found != kind:
         raise InputError(f"{name} holds {found}, not {kind}; a run's weights are in {WEIGHTS_FILE}")
     return tensors, header

@@ -16,7 +16,7 @@ from runtime.extras import require_extra
 
 @click.command()
 @click.argument("recipe_name", metavar="RECIPE")
-@click.option("--data", type=PATH, multiple=True, required=True, help="COCO, VOC or YOLO annotations.")
+@click.option("--data", type=PATH, multiple=True, required=True, help="COCO, VOC, YOLO; a detector's CSV or folders.")
 @click.option("--images", type=PATH, multiple=True, help="Image folder: one for all --data, or one for each.")
 @click.option("--val", type=PATH, multiple=True, help="Validation annotations. Default: a held-out tenth of --data.")
 @click.option("--val-images", type=PATH, multiple=True, help="Image folder for --val. Default: a lone --images.")
@@ -26,6 +26,8 @@ from runtime.extras import require_extra
 @click.option("--minutes", type=float, help="Time budget, over all resumed stretches.")
 @click.option("--steps", type=int, help="Step budget.")
 @click.option("--seed", type=int)
+@click.option("--proposals", type=PATH, metavar="FILE.npz", help="For a detector, in place of Selective Search.")
+@click.option("--mined-boxes", type=PATH, metavar="FILE.json", help="Write a detector's best boxes as a COCO file.")
 @click.option("--set", "overrides", multiple=True, metavar="SECTION.KEY=VALUE", help="Change a recipe setting.")
 @click.option("--accelerator", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
 @click.option("--devices", type=click.IntRange(1), help="GPUs, or CPU processes, a machine. Default: all GPUs, or 1.")
@@ -44,6 +46,8 @@ def train(
     minutes: float | None,
     steps: int | None,
     seed: int | None,
+    proposals: Path | None,
+    mined_boxes: Path | None,
     overrides: tuple[str, ...],
     accelerator: str,
     devices: int | None,
@@ -51,15 +55,18 @@ def train(
     precision: str,
     workers: int | None,
 ) -> None:
-    """Train or fine-tune a refiner.
+    """Train a refiner from boxes, or a detector from image-level labels.
 
-    RECIPE is ubbr-finetune (the shipped weights, on your data), another built-in name, or a YAML file.
+    RECIPE is ubbr-finetune (the shipped refiner, on your data), ts2c-voc07 (a detector, on any labelled photos),
+    another built-in name, or a YAML file.
     After an interruption, the same command resumes.
     """
     with require_extra("train"):
         from .corpus import Source
-        from .fit import Hardware, fit
-        from .recipe import load_recipe
+        from .fit import fit
+        from .hardware import Hardware
+        from .recipe import Recipe, load_recipe
+        from .ts2c.fit import fit_detector
 
     shortcuts = {
         "train.minutes": minutes,
@@ -67,6 +74,7 @@ def train(
         "train.seed": seed,
         "data.classes": classes or None,
         "data.exclude_classes": exclude_classes or None,
+        "data.proposals": proposals and str(proposals),
     }
     given = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in shortcuts.items() if value is not None]
     recipe = load_recipe(recipe_name, [*overrides, *given])
@@ -76,7 +84,17 @@ def train(
     ]
     _quieten_libraries()
     hardware = Hardware(accelerator, devices, nodes, precision, workers)
-    weights = fit(recipe, training, out or Path("runs", recipe.name), validation, hardware)
+    out = out or Path("runs", recipe.name)
+    if isinstance(recipe, Recipe):
+        if mined_boxes:
+            raise click.UsageError("--mined-boxes is for a detector's recipe, such as ts2c-voc07; leave it out")
+        weights = fit(recipe, training, out, validation, hardware)
+    elif val:
+        raise click.UsageError("a detector trains with no --val; score it afterwards with 'tightbox evaluate'")
+    elif (devices or 1) * nodes > 1:
+        raise click.UsageError("a detector trains on one device; leave out --devices and --nodes")
+    else:
+        weights = fit_detector(recipe, training, out, hardware, mined_boxes)
     if weights is not None:
         click.echo(f"Next: tightbox export {shlex.quote(str(weights))} --out DIR", err=True)
         click.echo(weights)

@@ -6,7 +6,6 @@ import contextlib
 import logging
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,8 @@ from runtime.errors import InputError
 from .checkpoint import WEIGHTS_FILE, load_checkpoint, load_weights
 from .closeup import CloseUp
 from .corpus import Corpus, Source, load_corpus, with_extras
-from .precision import default_precision, keep_strided_depthwise_in_fp32
+from .hardware import Hardware
+from .precision import keep_strided_depthwise_in_fp32
 from .recipe import Recipe, recipe_from_dict, recipe_to_dict
 from .resume import STATE_FILE, SafetensorsIO, SaveState
 from .schedule import Progress
@@ -30,17 +30,6 @@ from .task import UbbrTask
 from .ubbr import UBBR
 
 logger = logging.getLogger("tightbox.training")
-
-
-@dataclass(frozen=True)
-class Hardware:
-    """Where a run trains. Unlike its recipe, this may change when it resumes."""
-
-    accelerator: str = "auto"
-    devices: int | None = None
-    nodes: int = 1
-    precision: str = "auto"
-    workers: int | None = None
 
 
 def fit(
@@ -82,12 +71,8 @@ def fit(
 
 
 def _trainer(recipe: Recipe, out: Path, hardware: Hardware) -> lightning.Trainer:
-    cuda = hardware.accelerator in ("auto", "cuda") and torch.cuda.is_available()
-    if hardware.accelerator == "cuda" and not cuda:
-        raise InputError("PyTorch sees no CUDA device; check the driver, or use --accelerator cpu")
-    if cuda and (hardware.devices or 1) > torch.cuda.device_count():
-        raise InputError(f"PyTorch sees {torch.cuda.device_count()} CUDA devices; lower --devices")
-    precision: Any = default_precision(cuda) if hardware.precision == "auto" else hardware.precision
+    cuda = hardware.uses_cuda()
+    precision: Any = hardware.precision_on(cuda)
     interactive = sys.stderr.isatty()
     return lightning.Trainer(
         accelerator="cuda" if cuda else "cpu",

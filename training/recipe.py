@@ -8,23 +8,21 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError
+from pydantic import Field, PositiveInt, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
 from runtime.errors import InputError, one_line
 from runtime.kinds import Kind
 
-RECIPES = Path(__file__).parent / "recipes"
+from .settings import CHECKED, NonNegative, Positive, Share
+from .ts2c.recipe import DetectorRecipe
 
-Share = Annotated[float, Field(ge=0, le=1)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-_CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+RECIPES = Path(__file__).parent / "recipes"
 
 # Checkpoints store every field, so a default may change. A new field's default must mean the old behaviour.
 
 
-@dataclass(frozen=True, config=_CHECKED)
+@dataclass(frozen=True, config=CHECKED)
 class TrunkRecipe:
     trunk: str = "resnet101"
     trunk_args: dict[str, Any] = Field(default_factory=dict)
@@ -32,7 +30,7 @@ class TrunkRecipe:
     skip: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, config=_CHECKED)
+@dataclass(frozen=True, config=CHECKED)
 class ModelRecipe(TrunkRecipe):
     neck_width: PositiveInt | None = None
     neck_stride: PositiveInt = 8
@@ -48,7 +46,7 @@ class ModelRecipe(TrunkRecipe):
             raise ValueError("max_side must be at least short_side")
 
 
-@dataclass(frozen=True, config=_CHECKED)
+@dataclass(frozen=True, config=CHECKED)
 class CloseUpRecipe(TrunkRecipe):
     enabled: bool = False
     size: Annotated[int, Field(ge=32, le=512, multiple_of=32)] = 128
@@ -59,14 +57,14 @@ class CloseUpRecipe(TrunkRecipe):
     second_looks: PositiveInt = 8
 
 
-@dataclass(frozen=True, config=_CHECKED)
+@dataclass(frozen=True, config=CHECKED)
 class ProposerRecipe:
     enabled: bool = False
     width: PositiveInt = 48
     seeds: PositiveInt = 16
 
 
-@dataclass(frozen=True, config=_CHECKED)
+@dataclass(frozen=True, config=CHECKED)
 class BoxRecipe:
     alpha: Share = 0.35
     beta: Annotated[float, Field(ge=0, lt=1)] = 0.5
@@ -76,7 +74,7 @@ class BoxRecipe:
     kinds: Annotated[dict[Kind, Positive], Field(min_length=1)] = Field(default={"rough": 1.0})
 
 
-@dataclass(frozen=True, config=_CHECKED)
+@dataclass(frozen=True, config=CHECKED)
 class DataRecipe:
     classes: tuple[str, ...] = ()
     exclude_classes: tuple[str, ...] = ()
@@ -95,7 +93,7 @@ class DataRecipe:
     paste: Share = 0.0
 
 
-@dataclass(frozen=True, config=_CHECKED)
+@dataclass(frozen=True, config=CHECKED)
 class TrainRecipe:
     init: str = "imagenet"
     loss: Literal["iou", "smooth_l1"] = "iou"
@@ -119,7 +117,7 @@ class TrainRecipe:
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
 
-@dataclass(frozen=True, config=_CHECKED)
+@dataclass(frozen=True, config=CHECKED)
 class RefineRecipe:
     """What `Refiner.refine` does by default. It goes into the bundle, and has no effect on training."""
 
@@ -133,7 +131,7 @@ class RefineRecipe:
     priors: dict[str, dict[Kind, Positive]] = Field(default_factory=dict)
 
 
-@dataclass(frozen=True, config=_CHECKED)
+@dataclass(frozen=True, config=CHECKED)
 class Recipe:
     name: str
     model: ModelRecipe = Field(default_factory=ModelRecipe)
@@ -153,14 +151,14 @@ class Recipe:
         return self.closeup.enabled and not self.train.freeze_closeup
 
 
-_ADAPTER = TypeAdapter(Recipe)
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (Recipe, DetectorRecipe)}
 
 
 def recipe_names() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.yaml"))
 
 
-def load_recipe(source: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Recipe:
+def load_recipe(source: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Recipe | DetectorRecipe:
     """Read a built-in recipe by name, or a YAML file. An override reads `section.key=value`."""
     settings = _read(os.fspath(source), Path(), ())
     for override in overrides:
@@ -172,19 +170,23 @@ def load_recipe(source: str | os.PathLike[str], overrides: Sequence[str] = ()) -
     return recipe_from_dict(settings)
 
 
-def recipe_from_dict(settings: Any) -> Recipe:
+def recipe_from_dict(settings: Any) -> Recipe | DetectorRecipe:
+    """Only a detector's recipe names its task."""
+    kind = DetectorRecipe if isinstance(settings, dict) and "task" in settings else Recipe
     try:
-        return _ADAPTER.validate_python(settings)
+        recipe: Recipe | DetectorRecipe = _ADAPTERS[kind].validate_python(settings)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
         if first["type"] == "unexpected_keyword_argument":
-            raise InputError(f"a recipe has no setting {key!r}; docs/training.md lists them") from None
+            page = "training" if kind is Recipe else "detection"
+            raise InputError(f"this recipe has no setting {key!r}; docs/{page}.md lists them") from None
         raise InputError(f"recipe setting {key!r} is wrong: {first['msg']}") from None
+    return recipe
 
 
-def recipe_to_dict(recipe: Recipe) -> dict[str, Any]:
-    settings: dict[str, Any] = _ADAPTER.dump_python(recipe, mode="json")
+def recipe_to_dict(recipe: Recipe | DetectorRecipe) -> dict[str, Any]:
+    settings: dict[str, Any] = _ADAPTERS[type(recipe)].dump_python(recipe, mode="json")
     return settings
 
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from importlib.util import find_spec
 
-from ..bundle import Bundle
+from ..bundle import AnyBundle
 from ..errors import BackendError, InputError
 from ..gpu import has_nvidia_driver
 from ..gpu.tensorrt_api import MODULES
@@ -19,13 +19,13 @@ __all__ = ["BACKENDS", "Backend", "DeviceTensor", "Options", "open_backend"]
 logger = logging.getLogger("tightbox")
 
 
-def _tensorrt(bundle: Bundle, options: Options) -> Backend:
+def _tensorrt(bundle: AnyBundle, options: Options) -> Backend:
     from .tensorrt import TensorRtBackend
 
     return TensorRtBackend(bundle, options)
 
 
-BACKENDS: dict[str, Callable[[Bundle, Options], Backend]] = {
+BACKENDS: dict[str, Callable[[AnyBundle, Options], Backend]] = {
     "tensorrt": _tensorrt,
     "onnxruntime-cuda": OnnxRuntimeCudaBackend,
     "onnxruntime": OnnxRuntimeBackend,
@@ -33,7 +33,7 @@ BACKENDS: dict[str, Callable[[Bundle, Options], Backend]] = {
 """Best first."""
 
 
-def open_backend(name: str, bundle: Bundle, options: Options, test: Callable[[Backend], object]) -> Backend:
+def open_backend(name: str, bundle: AnyBundle, options: Options, test: Callable[[Backend], object]) -> Backend:
     """A backend asked for by name runs or raises. "auto" takes the first that opens and, on a GPU, passes `test`."""
     if not isinstance(name, str) or (name != "auto" and name not in BACKENDS):
         raise BackendError(f"there is no backend {name!r}; choose from auto, {', '.join(BACKENDS)}")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..bundle import Bundle, outputs_of
+from ..bundle import AnyBundle, outputs_of
 from ..errors import BackendError, BundleError, one_line
 from ..gpu import FORKED, has_nvidia_driver
 from .base import Backend, DeviceTensor, Options
@@ -24,7 +24,7 @@ _GPU_CURE = (
 class OnnxRuntimeBackend(Backend):
     name = "onnxruntime"
 
-    def __init__(self, bundle: Bundle, options: Options) -> None:
+    def __init__(self, bundle: AnyBundle, options: Options) -> None:
         self._bundle, self._options = bundle, options
         self._sessions = {graph: self._open(bundle, graph, options) for graph in bundle.graphs}
         self._outputs = outputs_of(bundle.graphs)
@@ -39,7 +39,7 @@ class OnnxRuntimeBackend(Backend):
     def _reopen(self, graph: str) -> Any:
         return self._sessions.setdefault(graph, self._open(self._bundle, graph, self._options))
 
-    def _open(self, bundle: Bundle, graph: str, options: Options) -> Any:
+    def _open(self, bundle: AnyBundle, graph: str, options: Options) -> Any:
         ort, data = import_onnxruntime(), bundle.read_graph(graph)
         try:
             return ort.InferenceSession(data, session_options(options.threads), [_CPU], enable_fallback=False)
@@ -73,7 +73,7 @@ class OnnxRuntimeCudaBackend(OnnxRuntimeBackend):
     name = "onnxruntime-cuda"
     chunk = 64
 
-    def __init__(self, bundle: Bundle, options: Options) -> None:
+    def __init__(self, bundle: AnyBundle, options: Options) -> None:
         if not offers_cuda():
             raise BackendError(f"ONNX Runtime is missing, or is the build with no CUDA; {_GPU_CURE}")
         if not has_nvidia_driver():
@@ -83,7 +83,7 @@ class OnnxRuntimeCudaBackend(OnnxRuntimeBackend):
         super().__init__(bundle, options)
         self._keep_features_on = ("cuda", int(options.device))
 
-    def _open(self, bundle: Bundle, graph: str, options: Options) -> Any:
+    def _open(self, bundle: AnyBundle, graph: str, options: Options) -> Any:
         ort, data = import_onnxruntime(), bundle.read_graph(graph)
         # TF32 would cost parity, and the default search times every convolution anew for each shape of photo.
         settings = {"device_id": int(options.device), "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}

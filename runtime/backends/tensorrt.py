@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..bundle import Bundle, outputs_of
+from ..bundle import AnyBundle, outputs_of
 from ..errors import BackendError
 from ..gpu.borrowing import borrow
 from ..gpu.driver import open_cuda
@@ -31,7 +31,7 @@ class TensorRtBackend(Backend):
     name = "tensorrt"
     chunk = MOST_BOXES
 
-    def __init__(self, bundle: Bundle, options: Options) -> None:
+    def __init__(self, bundle: AnyBundle, options: Options) -> None:
         self._trt = import_tensorrt()
         self._device = Device(open_cuda(options.device))
         self.precision = options.precision or "fp16"

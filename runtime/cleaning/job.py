@@ -23,7 +23,8 @@ from ..datasets.files import is_file, short_names
 from ..datasets.reading import choose_classes, open_dataset
 from ..errors import InputError, TightboxError, one_line
 from ..priors import Prior
-from ..refiner import MAX_CALIBRATION_BOXES, Refiner, check_workers
+from ..refiner import MAX_CALIBRATION_BOXES, Refiner
+from ..served import check_workers
 from ..streaming import in_order
 from .destination import Destination
 from .examining import Finding, Task, examine, stamp_of

@@ -20,13 +20,13 @@ _ANGLES = ("rotation", "angle")
 class Coco(Dataset):
     format, is_one_file = "COCO", True
 
-    def __init__(self, path: Path, images: Path | None) -> None:
+    def __init__(self, path: Path, images: Path | None, boxes: bool = True) -> None:
         super().__init__()
         self._document = self._load(path)
         try:
             entries = _by_id(self._document, "images", "file_name")
             categories = _by_id(self._document, "categories", "name")
-            self._rows, objects = _objects_by_image(self._document, entries, categories)
+            self._rows, objects = _objects_by_image(self._document, entries, categories, boxes)
             names = [str(entry["file_name"]) for entry in entries.values()]
             folders = [images] if images else _usual_folders(path)
             paths = find_images(folders, lambda folder: (image_path(folder, name) for name in names))
@@ -37,6 +37,7 @@ class Coco(Dataset):
         except InputError as error:
             raise InputError(f"{str(path)!r}: {error}") from None
         self.category = next((each["id"] for each in categories.values()), 1)
+        self.classes = {str(each["name"]).strip(): each["id"] for each in categories.values()}
         self.doubt_shared_images([name.replace("\\", "/").removeprefix("./") for name in names])
 
     def _load(self, path: Path) -> Any:
@@ -124,7 +125,7 @@ def _by_id(document: Any, table: str, field: str) -> dict[str, dict[str, Any]]:
 
 
 def _objects_by_image(
-    document: Any, images: dict[str, Any], categories: dict[str, Any]
+    document: Any, images: dict[str, Any], categories: dict[str, Any], boxes: bool
 ) -> tuple[list[list[int]], list[list[Annotation]]]:
     """For each image, its places among the annotations, and what they say."""
     places: dict[str, list[int]] = {key: [] for key in images}
@@ -138,7 +139,8 @@ def _objects_by_image(
                     f"{where} has {field} {row[field]!r:.60}, which the file does not list; correct the id"
                 )
         places[_key(row["image_id"])].append(index)
-        objects[_key(row["image_id"])].append(_annotation(row, labels[_key(row["category_id"])], where))
+        label = labels[_key(row["category_id"])]
+        objects[_key(row["image_id"])].append(_annotation(row, label, where) if boxes else Annotation(NO_BOX, label))
     return list(places.values()), list(objects.values())
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 from ..errors import InputError
@@ -25,6 +26,8 @@ class Dataset(ABC):
     """Whether it holds whole numbers only, so that tools which read it may take nothing else."""
     category: Any = 1
     """An id under which class-agnostic results can be scored against it."""
+    classes: Mapping[str, Any] = MappingProxyType({})
+    """The classes that it declares, if its format does, and their ids."""
 
     def __init__(self) -> None:
         self.files: dict[Path, bytes] = {}

@@ -16,24 +16,28 @@ from .sample import Sample
 from .voc import Voc, xml_files
 from .yolo import Yolo
 
-_BY_SUFFIX: dict[str, type[Coco | Voc | Yolo]] = {".json": Coco, ".xml": Voc, ".txt": Voc, ".yaml": Yolo, ".yml": Yolo}
+_BY_SUFFIX = {".json": "COCO", ".xml": "VOC", ".txt": "VOC", ".yaml": "YOLO", ".yml": "YOLO"}
 
 
-def open_dataset(annotations: str | os.PathLike[str], images: str | os.PathLike[str] | None = None) -> Dataset:
-    """Annotations of any format. Their images are looked for, but need not be there."""
+def open_dataset(
+    annotations: str | os.PathLike[str], images: str | os.PathLike[str] | None = None, boxes: bool = True
+) -> Dataset:
+    """Annotations of any format. Their images are looked for, but need not be there.
+
+    Without `boxes`, only the labels of COCO and VOC objects are read, and their boxes may be wrong or absent.
+    """
     path, folder = Path(annotations), None if images is None else Path(images)
     if not path.exists():
         raise InputError(f"annotations {str(path)!r} do not exist; check the path")
     if folder is not None and not folder.is_dir():
         raise InputError(f"the image folder {str(folder)!r} does not exist; check the path")
-    if path.is_dir():
-        return Voc(path, folder) if xml_files(path) else Yolo(path, folder)
-    if not is_annotations(path):
+    if not path.is_dir() and not is_annotations(path):
         raise InputError(
             f"cannot tell the format of {str(path)!r}; give a COCO .json, a VOC folder or split .txt, "
             "or a YOLO data.yaml or labels folder"
         )
-    return _BY_SUFFIX[path.suffix.lower()](path, folder)
+    kind = ("VOC" if xml_files(path) else "YOLO") if path.is_dir() else _BY_SUFFIX[path.suffix.lower()]
+    return Yolo(path, folder) if kind == "YOLO" else (Coco if kind == "COCO" else Voc)(path, folder, boxes)
 
 
 def is_annotations(file: Path) -> bool:

@@ -31,8 +31,9 @@ class Voc(Dataset):
 
     format = "VOC"
 
-    def __init__(self, path: Path, images: Path | None) -> None:
+    def __init__(self, path: Path, images: Path | None, boxes: bool = True) -> None:
         super().__init__()
+        self._boxes = boxes
         self.is_one_file, self.whole_pixels = path.suffix.lower() == ".xml" and not path.is_dir(), True
         self._lists: list[Path] = []
         if self.is_one_file:
@@ -106,7 +107,7 @@ class Voc(Dataset):
             if root.tag != "annotation":
                 raise InputError(f"its root is <{root.tag:.40}>; a VOC file's is <annotation>")
             size = parse_size(_text(root, "size/width"), _text(root, "size/height"))
-            objects = [_parse_object(element, number) for number, element in enumerate(root.findall("object"), 1)]
+            objects = [_parse_object(each, at, self._boxes) for at, each in enumerate(root.findall("object"), 1)]
         except InputError as error:
             raise InputError(f"{str(file)!r}: {error}") from None
         if self.whole_pixels:
@@ -130,10 +131,12 @@ def _locate(folder: Path, name: Path, xml: Path) -> Path:
     return next(filter(is_file, by_stem), stated)
 
 
-def _parse_object(element: Element, number: int) -> Annotation:
+def _parse_object(element: Element, number: int, boxes: bool) -> Annotation:
     label, shape = _text(element, "name"), _shape(element)
     if label is None:
         raise InputError(f"object {number} has no <name>; give it a class")
+    if not boxes:
+        return Annotation(NO_BOX, label, parse_flag(_text(element, "difficult")))
     if shape and element.find("bndbox") is None:
         return Annotation(NO_BOX, label, True, shape)
     x1, y1, x2, y2 = (parse_number(_text(element, f"bndbox/{tag}"), f"<{tag}> of object {number}") for tag in _SIDES)

@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 from tqdm import tqdm
 
-from ..bundle import Bundle, read_bundle
+from ..bundle import AnyBundle, Bundle, read_any_bundle
 from ..errors import BackendError, TightboxError
 from ..looking import largest_tile
 from .driver import open_cuda
@@ -29,7 +29,7 @@ def main() -> None:
     job = json.loads(sys.argv[1])
     out = Path(job["out"])
     try:
-        trt, bundle = import_tensorrt(job["rtx"]), read_bundle(job["bundle"])
+        trt, bundle = import_tensorrt(job["rtx"]), read_any_bundle(job["bundle"])
         if job["rtx"]:
             _build_all(trt, bundle, job, out)
         else:  # It times its kernels on the GPU, ours among them.
@@ -40,9 +40,9 @@ def main() -> None:
         sys.exit(1)
 
 
-def _build_all(trt: Any, bundle: Bundle, job: dict[str, Any], out: Path) -> None:
+def _build_all(trt: Any, bundle: AnyBundle, job: dict[str, Any], out: Path) -> None:
     models = {name: rewrite(bundle.read_graph(name), job["precision"]) for name in bundle.graphs}
-    shapes = profiles(bundle, models["head"])
+    shapes = profiles(bundle, models["head" if "head" in models else "detector"])
     timings = Path(job["timings"]).read_bytes() if Path(job["timings"]).is_file() else b""
     for name in tqdm(models, "Building engines", disable=None if job["progress"] else True, leave=False):
         engine, timings = _build(trt, name, models[name], shapes[name], job["sm"], timings)
@@ -50,7 +50,7 @@ def _build_all(trt: Any, bundle: Bundle, job: dict[str, Any], out: Path) -> None
     (out / "timings").write_bytes(timings)
 
 
-def profiles(bundle: Bundle, head: onnx.ModelProto) -> dict[str, dict[str, list[Shape]]]:
+def profiles(bundle: AnyBundle, head: onnx.ModelProto) -> dict[str, dict[str, list[Shape]]]:
     """The least, the usual and the largest shape of every input: all that the runtime can send."""
     resizing, counts = bundle.resizing, (1, USUAL_BOXES, MOST_BOXES)
     longest = max(1, resizing.max_side // resizing.multiple) * resizing.multiple
@@ -59,11 +59,12 @@ def profiles(bundle: Bundle, head: onnx.ModelProto) -> dict[str, dict[str, list[
     scale = next(each.f for each in pool.attribute if each.name == "spatial_scale")
     channels = head.graph.input[0].type.tensor_type.shape.dim[1].dim_value
     boxes: list[Shape] = [(count, 4) for count in counts]
-    maps: list[Shape] = [(1, channels, round(h * scale) + 2, round(w * scale) + 2) for w, h in sizes]
-    shapes: dict[str, dict[str, list[Shape]]] = {
-        "encoder": {"pixels": [(1, height, width, 3) for width, height in sizes]},
-        "head": {"features": maps, "boxes": boxes},
-    }
+    border = 2 if isinstance(bundle, Bundle) else 0
+    maps: list[Shape] = [(1, channels, round(h * scale) + border, round(w * scale) + border) for w, h in sizes]
+    pixels: list[Shape] = [(1, height, width, 3) for width, height in sizes]
+    if not isinstance(bundle, Bundle):
+        return {"trunk": {"pixels": pixels}, "detector": {"features": maps, "boxes": boxes}}
+    shapes = {"encoder": {"pixels": pixels}, "head": {"features": maps, "boxes": boxes}}
     if "seeder" in bundle.graphs:
         shapes["seeder"] = {"features": maps}
     if bundle.closeup:

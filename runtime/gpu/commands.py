@@ -19,7 +19,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--precision", type=click.Choice(PRECISIONS), default="fp16", show_default=True)
 @click.option("--sm", type=click.IntRange(1), help="Build with no GPU for this compute capability, such as 89.")
 @click.option("--device", type=click.IntRange(0), default=0, help="The GPU to build for, without --sm.")
-@click.option("--out", type=_PATH, help="A folder for Refiner(engines=...). Default: the cache that Refiner reads.")
+@click.option("--out", type=_PATH, help="A folder to pass as engines=... Default: the cache that the runtime reads.")
 def build(bundle: Path | None, precision: str, sm: int | None, device: int, out: Path | None) -> None:
     """Build TensorRT engines of a bundle, or of the shipped one, and print their paths."""
     for path in build_engines(bundle, precision, sm, out, device, progress=True):

@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ..bundle import Bundle, read_bundle
+from ..bundle import AnyBundle, Bundle, DetectorBundle, read_any_bundle
 from ..cache import cache_folder
 from ..errors import BackendError, InputError, one_line
 from ..writing import write_atomically
@@ -29,7 +29,7 @@ _RECIPE = 1  # Raise it when the rewriting, the profiles or the plugin's fields 
 class Engines:
     """The engines of one bundle, for one TensorRT, GPU and precision."""
 
-    bundle: Bundle
+    bundle: AnyBundle
     trt: Any
     precision: str
     gpu: Cuda | int
@@ -47,9 +47,10 @@ class Engines:
     @property
     def identity(self) -> dict[str, Any]:
         """All that an engine is tied to. TensorRT-RTX's serve every GPU of their compute capability."""
+        closeup = self.bundle.closeup if isinstance(self.bundle, Bundle) else None
         return {
             "model": {name: checksum for name, (_, checksum) in self.bundle.graphs.items()},
-            "preprocessing": [*vars(self.bundle.resizing).values(), self.bundle.closeup and self.bundle.closeup.size],
+            "preprocessing": [*vars(self.bundle.resizing).values(), closeup and closeup.size],
             "tensorrt": version_of(self.trt),
             "gpu": f"sm_{self.sm}" if is_rtx(self.trt) or isinstance(self.gpu, int) else self.gpu.name,
             "system": sys.platform,
@@ -157,18 +158,20 @@ def build_engines(
     """Build a bundle's TensorRT engines, and return their paths.
 
     Args:
-        model: A bundle folder. None is the shipped one.
+        model: A bundle folder. None is the shipped one. For a detector, the shipped refiner's are built too.
         precision: "fp16" or "fp32". Boxes are fp32 in both.
         sm: Build for this compute capability, such as 89, with no GPU. It needs TensorRT-RTX.
         out: A folder, to give to `Refiner` as `engines`. None is the cache, where `Refiner` looks by default.
         device: The GPU to build for, if there is no `sm`.
         progress: Draw a bar on stderr, if it is a terminal.
     """
-    bundle, trt = read_bundle(model), import_tensorrt(rtx_only=sm is not None)
+    bundle, trt = read_any_bundle(model), import_tensorrt(rtx_only=sm is not None)
     try:
         gpu = open_cuda(device) if sm is None else int(sm)
     except BackendError as error:
         raise BackendError(f"{error}; or build with no GPU by naming its compute capability, as in --sm 89") from error
-    engines = Engines(bundle, trt, precision, gpu, None if out is None else Path(out))
-    engines.build(progress)
-    return [engines.path(graph) for graph in bundle.graphs]
+    paths = []
+    for each in (bundle, read_any_bundle()) if isinstance(bundle, DetectorBundle) else (bundle,):
+        engines = Engines(each, trt, precision, gpu, None if out is None else Path(out))
+        paths += map(engines.path, engines.build(progress))
+    return paths

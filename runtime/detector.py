@@ -1,0 +1,109 @@
+"""`Detector`: an image in, named objects out."""
+
+from __future__ import annotations
+
+import os
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from .backends import Backend
+from .box_formats import MAX_BOXES, BoxForm
+from .bundle import DetectorBundle, read_detector_bundle
+from .detecting import candidates, distinct, score_proposals
+from .errors import InputError
+from .geometry import clip, sides
+from .images import ImageLike
+from .refiner import Refiner
+from .results import Detections, Proposals
+from .scene import Scene
+from .self_test import self_test_detector
+from .served import Served, check_count
+
+
+class Detector(Served):
+    """Finds objects of the classes that it was trained on. One instance serves many threads.
+
+    Args:
+        model: A bundle folder, as from `tightbox export ts2c-voc07`.
+        refiner: The bundle of the `Refiner` that proposes and tightens boxes. None is the shipped one.
+        backend: As for `Refiner`, as are the other arguments. They hold for both models.
+    """
+
+    bundle: DetectorBundle
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        backend: str | Backend = "auto",
+        threads: int | None = None,
+        *,
+        precision: str | None = None,
+        device: int | str = 0,
+        engines: str | os.PathLike[str] | None = None,
+        refiner: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.bundle = read_detector_bundle(model)
+        self._open(model, backend, threads, precision, device, engines)
+        # On one kind of backend, the two can share a picture that is on the GPU.
+        kind = "onnxruntime" if isinstance(backend, Backend) else self.backend
+        self.refiner = Refiner(refiner, kind, threads, precision=precision, device=device, engines=engines)
+        self._settings["refiner"] = None if refiner is None else str(self.refiner.bundle.folder)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The classes that it knows."""
+        return self.bundle.labels
+
+    def detect(
+        self,
+        image: ImageLike | Scene,
+        min_score: float = 0.3,
+        *,
+        top_k: int = 100,
+        proposals: Any = None,
+        refine: bool = False,
+        box_format: str = "xyxy",
+        units: str = "pixels",
+        channel_order: str = "rgb",
+    ) -> Detections:
+        """Find objects, best first.
+
+        Args:
+            image: As for `Refiner.refine`. A scene must come from this detector's `refiner`.
+            min_score: From 0 to 1. Detections that score less are left out.
+            top_k: The most detections to return.
+            proposals: (N, 4) boxes to choose among. None takes them from `Refiner.propose`.
+            refine: Tighten the detections with `Refiner.refine`.
+            box_format: Of the proposals and of the boxes that come back, as are `units`.
+
+        Raises:
+            InputError: The image, a proposal or an argument cannot be used.
+        """
+        form, backend, bundle = BoxForm(box_format, units), self._backend, self.bundle
+        check_count("top_k", top_k, 0, MAX_BOXES)
+        if isinstance(min_score, bool) or not isinstance(min_score, Real) or not 0 <= float(min_score) <= 1:
+            raise InputError(f"min_score must be a number from 0 to 1, not {min_score!r:.80}")
+        given = (
+            None if proposals is None else form.read(proposals.boxes if isinstance(proposals, Proposals) else proposals)
+        )
+        scene = self.refiner.scene_of(image, channel_order)
+        if given is None:
+            boxes = self.refiner.propose(scene, bundle.proposals).boxes.astype(np.float64)
+        else:
+            boxes = clip(form.to_pixels(given, scene.size), scene.size)
+        scored = score_proposals(backend, bundle.resizing, scene.picture, boxes[sides(boxes).min(axis=1) > 0])
+        found = distinct(candidates(scored, float(min_score)), scene.size, bundle.nms_iou, int(top_k))
+        if refine:  # Two boxes may end on one object.
+            found = found._replace(boxes=self.refiner.refine(scene, found.boxes).boxes)
+            found = distinct(found, scene.size, bundle.nms_iou, int(top_k))
+        rows = form.from_pixels(found.boxes, scene.size).astype(np.float32)
+        return Detections(rows, found.scores.astype(np.float32), [bundle.labels[each] for each in found.classes])
+
+    def _test(self, backend: Backend) -> float | None:
+        return self_test_detector(self.bundle, backend)
+
+    def close(self) -> None:
+        super().close()
+        self.refiner.close()

@@ -1,0 +1,1 @@
+"""Scoring a detector against true boxes. Nothing here is used in training."""

@@ -1,0 +1,40 @@
+# TS²C on a frozen DINOv2, which two CPU cores can finish. Its settings were chosen on VOC's tuning images.
+task: detect
+model:
+  trunk: facebook/dinov2-small
+  short_side: 336
+  max_side: 560
+  map_width: 96
+  dilation: 0
+  projection: 96
+  bin_width: 8
+  roi_size: 7
+  context: 1.4
+  head_width: 256
+  dropout: 0.1
+train:
+  optimizer: adamw
+  schedule: cosine
+  weight_decay: 0.05
+  warmup_steps: 50
+  batch_size: 2
+classifier:
+  steps: 5000
+  lr: 2.0e-3
+  top: 0.2
+masks:
+  foreground: 0.4
+  background: 0.4
+segmenter:
+  steps: 2500
+  lr: 2.0e-3
+mining:
+  spread: true
+detector:
+  steps: 2500
+  lr: 2.0e-3
+  heads_lr: 1
+  proposals: 150
+retrain:
+  steps: 0
+  proposals: 128

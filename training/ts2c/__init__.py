@@ -1,0 +1,1 @@
+"""TS²C: a detector from image-level labels alone. docs/detection.md is the manual."""

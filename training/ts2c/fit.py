@@ -1,0 +1,174 @@
+"""All the stages of TS²C in turn. Each is kept when it ends, and one that was stopped is picked up."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.fabric import Fabric
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from runtime.cpus import usable_cpus
+from runtime.streaming import in_order
+
+from ..checkpoint import WEIGHTS_FILE
+from ..corpus import Source
+from ..hardware import Hardware
+from .box_features import Projection
+from .checkpoint import DetectorCheckpoint, save_detector
+from .labels import Photo, read_labels
+from .lessons import Lessons, Pools
+from .mined_boxes import write_coco
+from .oicr import Seeds
+from .proposals import ProposalSource
+from .recipe import SELECTIVE_SEARCH, DetectorRecipe
+from .run_folder import Made, RunFolder
+from .stage import Losses, Stage
+from .trunks import Dino
+from .views import View, Viewer
+
+logger = logging.getLogger("tightbox.training")
+_PROJECTED = 100  # Photos that a projection is fitted on.
+
+
+def fit_detector(
+    recipe: DetectorRecipe,
+    sources: Sequence[Source],
+    out: Path,
+    hardware: Hardware | None = None,
+    mined_boxes: Path | None = None,
+) -> Path:
+    """Train in the folder `out`, resuming if it holds this run, and return the checkpoint's path."""
+    run = _Run(recipe, sources, out, hardware or Hardware())
+    run.prepare()
+    if recipe.model.frozen:
+        run.branches_in_turn()
+    else:
+        run.branches_together()
+    if recipe.retrain.steps or mined_boxes:
+        best = run.best_boxes()
+        if mined_boxes:
+            write_coco(mined_boxes, run.labelled, best)
+        if recipe.retrain.steps:
+            run.retrain(best)
+    save_detector(run.model, out / WEIGHTS_FILE)
+    return out / WEIGHTS_FILE
+
+
+class _Run:
+    def __init__(self, recipe: DetectorRecipe, sources: Sequence[Source], out: Path, hardware: Hardware) -> None:
+        cuda = hardware.uses_cuda()
+        precision: Any = hardware.precision_on(cuda)
+        self.fabric = Fabric(accelerator="cuda" if cuda else "cpu", devices=1, precision=precision)
+        torch.set_num_threads(min(usable_cpus(), torch.get_num_threads()))
+        self.labelled = labelled = read_labels(sources, recipe.data.classes, recipe.data.exclude_classes)
+        self.recipe, self.photos, proposals = recipe, labelled.photos, ProposalSource(recipe.data.proposals)
+        frozen = Dino(recipe.model.trunk) if recipe.model.frozen else None
+        self.folder = RunFolder(out, recipe, labelled, [frozen and frozen.digest, proposals.name])
+        history = {"images": len(self.photos), "proposals": proposals.name}
+        self.model = DetectorCheckpoint(recipe, frozen, labelled.classes, nn.ModuleDict(), history)
+        self.lessons = Lessons(recipe, self.model.parts, proposals)
+        self.viewer = Viewer(recipe, frozen, precision, self.fabric.device)
+        self.mines = recipe.mining.method != "none"
+        stages = ["classifier", "segmenter"] * (self.mines and recipe.model.frozen) + ["detector"]
+        self.schedules: dict[str, Any] = {name: getattr(recipe, name) for name in stages} | {
+            "retrained": recipe.retrain
+        }
+
+    def prepare(self) -> None:
+        """Fill the caches, which hold what is slowest."""
+        logger.info("Training on %d images of %d classes.", len(self.photos), len(self.labelled.classes))
+        if self.model.history["proposals"] != SELECTIVE_SEARCH:
+            logger.info("These proposals come from a refiner, which has seen true boxes of its own classes.")
+        for _ in self._progress("Proposals", in_order(self.lessons.proposals, self.photos, usable_cpus())):
+            pass
+        for photo in self._progress("Features", self.photos) if self.recipe.model.frozen else ():
+            self._view(photo)
+
+    def branches_in_turn(self) -> None:
+        """On a frozen trunk no branch changes another's input, so each can finish before the next begins."""
+        lessons, view = self.lessons, self._view
+        pools: list[Any] = [None] * len(self.photos)
+        if self.mines:
+            self._train("classifier", lambda at, photo, rng: lessons.classify(photo, view(photo)))
+            masks = self._each("masks", lambda photo: [lessons.mask(photo, view(photo))])
+            self._train("segmenter", lambda at, photo, rng: lessons.segment(view(photo), *masks[at]))
+            pools = [Pools(*each) for each in self._each("pools", lambda photo: lessons.pools(photo, view(photo)))]
+        self._train("detector", lambda at, photo, rng: lessons.detect(photo, view(photo, rng=rng), pools[at], rng))
+
+    def branches_together(self) -> None:
+        """The paper's way: one trunk under all three, and masks and pools made afresh at each step."""
+
+        def losses(at: int, photo: Photo, rng: np.random.Generator) -> dict[str, Tensor]:
+            lessons, view = self.lessons, self._view(photo, "detector", rng)
+            if not self.mines:
+                return lessons.detect(photo, view, None, rng)
+            maps = lessons.classify(photo, view) | lessons.segment(view, lessons.mask(photo, view))
+            return maps | lessons.detect(photo, view, lessons.pools(photo, view), rng)
+
+        self._train("detector", losses, beside=("classifier", "segmenter") if self.mines else ())
+
+    def best_boxes(self) -> list[Seeds]:
+        found = self._each("boxes", lambda photo: self.lessons.best_boxes(photo, self._view(photo, "detector")))
+        return [Seeds(*each) for each in found]
+
+    def retrain(self, best: list[Seeds]) -> None:
+        self._train(
+            "retrained",
+            lambda at, photo, rng: self.lessons.retrain(photo, self._view(photo, "retrained", rng), best[at], rng),
+        )
+
+    def _view(self, photo: Photo, net: str = "", rng: np.random.Generator | None = None) -> View:
+        return self.viewer(photo.path, photo.size, self.lessons.net(net).trunk if net else None, rng)
+
+    def _train(
+        self,
+        name: str,
+        lesson: Callable[[int, Photo, np.random.Generator], dict[str, Tensor]],
+        beside: Sequence[str] = (),
+    ) -> None:
+        recipe, schedule = self.recipe, self.schedules[name]
+        fresh = not self.folder.state_file(name).exists() and not (self.folder.path / f"{name}.safetensors").exists()
+        torch.manual_seed(recipe.train.seed)
+        pretrained = fresh and recipe.train.init == "imagenet"
+        parts = nn.ModuleDict({each: self.model.new_part(each, pretrained) for each in (*beside, name)})
+        self.model.parts.update(parts.to(self.fabric.device))
+        for projection in (each for each in parts.modules() if fresh and isinstance(each, Projection)):
+            projection.fit(self._view(photo).features for photo in self.photos[:: -(-len(self.photos) // _PROJECTED)])
+
+        def rate_of(parameter: str) -> float:
+            rate: float = self.schedules.get(part := parameter.partition(".")[0], getattr(recipe, part, None)).lr
+            return rate * (recipe.detector.heads_lr if parameter.startswith("detector.head.classifiers") else 1)
+
+        def make() -> Made:
+            losses: Losses = lambda at, rng: lesson(at, self.photos[at], rng)  # noqa: E731
+            share = schedule.steps / sum(each.steps for each in self.schedules.values())
+            steps, minutes = min(schedule.steps, recipe.train.steps or schedule.steps), recipe.train.minutes
+            stage = Stage(name, parts, losses, len(self.photos), steps, minutes and minutes * share, rate_of)
+            facts = stage.run(recipe.train, self.fabric, self.folder.state_file(name))
+            return parts.state_dict(), facts
+
+        weights, self.model.history[name] = self.folder.made(name, make)
+        parts.eval().load_state_dict(weights)
+
+    def _each(self, stage: str, work: Callable[[Photo], Sequence[Tensor]]) -> list[list[Tensor]]:
+        """Some tensors for each photo."""
+
+        def make() -> Made:
+            with self.fabric.autocast():
+                found = [
+                    [each.cpu() for each in work(photo)] for photo in self._progress(stage.capitalize(), self.photos)
+                ]
+            tensors = {f"{at}.{part}": each for at, some in enumerate(found) for part, each in enumerate(some)}
+            return tensors, {"each": len(found[0])}
+
+        tensors, facts = self.folder.made(stage, make)
+        return [[tensors[f"{at}.{part}"] for part in range(facts["each"])] for at in range(len(self.photos))]
+
+    def _progress(self, title: str, items: Iterable[Any]) -> Iterable[Any]:
+        return tqdm(items, title, len(self.photos), leave=False, unit="image", disable=None)

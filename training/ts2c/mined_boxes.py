@@ -1,0 +1,40 @@
+"""A run's best boxes as a COCO file, for people to correct."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from runtime.datasets.files import short_names
+from runtime.writing import write_atomically
+
+from .labels import Labelled
+from .oicr import Seeds
+
+logger = logging.getLogger("tightbox.training")
+
+
+def write_coco(path: Path, labelled: Labelled, best: Sequence[Seeds]) -> None:
+    """A file that is there already may hold corrections, so it is left as it is."""
+    if path.exists():
+        logger.warning("Leaving %r as it is; remove it to have the mined boxes written anew.", str(path))
+        return
+    photos = labelled.photos
+    names, images, annotations = short_names([photo.path for photo in photos]), [], []
+    for number, (photo, name, seeds) in enumerate(zip(photos, names, best, strict=True), 1):
+        images.append({"id": number, "file_name": name, "width": photo.size[0], "height": photo.size[1]})
+        for (x1, y1, x2, y2), category, score in zip(*(each.tolist() for each in seeds), strict=True):
+            box = [round(each, 2) for each in (x1, y1, x2 - x1, y2 - y1)]
+            row = {"image_id": number, "category_id": category + 1, "bbox": box, "area": round(box[2] * box[3], 2)}
+            annotations.append({"id": len(annotations) + 1, **row, "iscrowd": 0, "score": round(score, 4)})
+    document = {
+        "info": {"description": "Model-labelled boxes, mined by tightbox from image-level labels"},
+        "images": images,
+        "annotations": annotations,
+        "categories": [{"id": number, "name": name} for number, name in enumerate(labelled.classes, 1)],
+    }
+    write_atomically(path, json.dumps(document).encode())
+    logger.info("Wrote %r, whose images are in %r.", str(path), os.path.abspath(photos[0].path)[: -len(names[0])])

@@ -1,0 +1,82 @@
+"""A run's folder: what each finished stage made, and the settings that it was made with."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from runtime.errors import InputError, one_line
+from runtime.writing import write_atomically
+
+from ..checkpoint import WEIGHTS_FILE, read_tensors, write_tensors
+from ..recipe import recipe_to_dict
+from ..resume import STATE_FILE
+from .labels import Labelled
+from .recipe import DetectorRecipe
+
+logger = logging.getLogger("tightbox.training")
+Made = tuple[dict[str, Tensor], dict[str, Any]]
+"""Tensors, and facts about their making."""
+_MAPS = ("model", "data", "train", "classifier", "masks", "segmenter")
+_SECTIONS = {
+    "classifier": _MAPS[:4],
+    "masks": _MAPS[:5],
+    "segmenter": _MAPS,
+    "pools": (*_MAPS, "mining"),
+    "detector": (*_MAPS, "mining", "detector"),
+    "boxes": (*_MAPS, "mining", "detector", "retrain"),
+    "retrained": (*_MAPS, "mining", "detector", "retrain"),
+}
+"""The sections of a recipe that each stage depends on."""
+_KIND = "a stage of a detector's training"
+
+
+class RunFolder:
+    def __init__(self, path: Path, recipe: DetectorRecipe, labelled: Labelled, sources: list[Any]) -> None:
+        """`sources` tells the trunk and the proposals from others. Another run's folder is refused."""
+        self.path, self._recipe = path, recipe_to_dict(recipe)
+        photos = [(photo.key, photo.present) for photo in labelled.photos]
+        self._data = hashlib.sha256(json.dumps([photos, labelled.classes, sources]).encode()).hexdigest()
+        begun = [stage for stage in _SECTIONS if (path / f"{stage}.json").exists()]
+        if not begun and any((path / name).exists() for name in (WEIGHTS_FILE, STATE_FILE)):
+            raise InputError(f"{str(path)!r} holds another model; choose another --out")
+        for stage in begun:
+            self._check(stage)
+
+    def made(self, stage: str, make: Callable[[], Made]) -> Made:
+        file = self.path / f"{stage}.safetensors"
+        if file.exists() and file.with_suffix(".json").exists():
+            logger.info("Keeping %s, which is finished.", file.name)
+            tensors, header = read_tensors(file, _KIND)
+            return tensors, header["facts"]
+        write_atomically(file.with_suffix(".json"), json.dumps(self._settings(stage), indent=2).encode())
+        tensors, facts = make()
+        write_tensors(file, _KIND, tensors, {"facts": facts})
+        self.state_file(stage).unlink(missing_ok=True)
+        return tensors, facts
+
+    def state_file(self, stage: str) -> Path:
+        return self.path / f"{stage}.{STATE_FILE}"
+
+    def _settings(self, stage: str) -> dict[str, Any]:
+        chosen = {f"{name}.{key}": value for name in _SECTIONS[stage] for key, value in self._recipe[name].items()}
+        return {**chosen, "data": self._data}
+
+    def _check(self, stage: str) -> None:
+        file, wanted = self.path / f"{stage}.json", self._settings(stage)
+        try:
+            saved = dict(json.loads(file.read_bytes()))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{str(file)!r} is damaged ({one_line(error)}); choose another --out") from error
+        for key, value in saved.items():
+            if wanted.get(key) != value:
+                cause = "other data" if key == "data" else f"{key} = {value!r}"
+                raise InputError(
+                    f"{str(self.path)!r} holds a run with {cause}; repeat that to resume, or choose another --out"
+                )
