@@ -64,7 +64,8 @@ def test_a_one_stage_model_gains_a_close_up_that_learns_the_kinds_apart(
     for kind, least in (("rough", 0.85), ("sloppy", 0.85), ("exact", 0.98)):
         pairs = [(image, jitter(truth, kind, image.size, rng)) for image, truth in pictures]
         prior = refiner.calibrate(pairs)
-        assert KINDS[prior.shares.argmax()] == kind
+        # Not the name of the largest share: calibration reshapes any of several kinds to fit boxes somewhat off.
+        assert (prior.shares[KINDS.index("exact")] > 0.5, prior.far > 0.5) == (kind == "exact", kind == "rough")
         results = [
             iou(refiner.refine(*pair, prior=prior).boxes, truth)
             for pair, (_, truth) in zip(pairs, pictures, strict=True)

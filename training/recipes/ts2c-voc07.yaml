@@ -11,7 +11,7 @@ model:
   roi_size: 7
   context: 1.4
   head_width: 256
-  dropout: 0.1
+  dropout: 0
 train:
   optimizer: adamw
   schedule: cosine
@@ -31,10 +31,11 @@ segmenter:
 mining:
   spread: true
 detector:
-  steps: 2500
+  steps: 3000
   lr: 2.0e-3
   heads_lr: 1
   proposals: 150
+  say: 10
 retrain:
   steps: 0
   proposals: 128
