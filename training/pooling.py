@@ -55,7 +55,10 @@ class FrozenPool(Pool):
         if features.device.type != "cpu" or not len(rois):
             return super().forward(features, rois)
         size, (height, width) = self.output_size, features.shape[2:]
-        (rows, down), (columns, across) = self._taps(rois[:, 2], rois[:, 4], height), self._taps(rois[:, 1], rois[:, 3], width)
+        (rows, down), (columns, across) = (
+            self._taps(rois[:, 2], rois[:, 4], height),
+            self._taps(rois[:, 1], rois[:, 3], width),
+        )
         cells = (rows[:, :, None, :, None] * width + columns[:, None, :, None]).flatten(3).flatten(0, 2)
         weights = (down[:, :, None, :, None] * across[:, None, :, None]).flatten(3).flatten(0, 2)
         table = features[0].flatten(1).T.float().contiguous()

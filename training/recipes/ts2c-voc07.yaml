@@ -31,11 +31,14 @@ segmenter:
 mining:
   spread: true
 detector:
-  steps: 3000
+  steps: 4000
   lr: 2.0e-3
   heads_lr: 1
   proposals: 150
-  say: 10
+  say: 30
 retrain:
-  steps: 0
+  steps: 8000
+  lr: 2.0e-3
+  ignore_iou: 0.1
+  runners_up: 0.5
   proposals: 128

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from runtime.errors import InputError
 
 from .recipe import ModelRecipe
-import os
-P=float(os.environ.get("WH",0.25))
+
+_USUAL_LIKENESS, _LIKENESS_GAIN = 0.5, 6.0  # These bring it to about the spread of the other inputs.
 
 
 class Projection(nn.Conv2d):
@@ -27,7 +27,7 @@ class Projection(nn.Conv2d):
         cells = torch.cat([each[0].flatten(1).T.cpu() for each in maps]).float()
         variances, axes = torch.linalg.eigh(torch.cov(cells.T, correction=0).double())
         variances, axes = variances[-self.out_channels :].clamp(min=1e-8), axes[:, -self.out_channels :]
-        weight = (axes * variances**-P / (variances ** (1 - 2 * P)).mean().sqrt()).T.float()
+        weight = (axes * variances**-0.25 / variances.sqrt().mean().sqrt()).T.float()
         self.load_state_dict({"weight": weight[..., None, None], "bias": -weight @ cells.mean(dim=0)})
 
 
@@ -54,5 +54,6 @@ class Likeness(nn.Module):
             mean = self.inside @ bins
             lengths = torch.linalg.vector_norm(bins, dim=2) * torch.linalg.vector_norm(mean, dim=2)
             likeness = (mean @ bins.mT)[:, 0] / (lengths + 1e-3)
-        return torch.cat([mean[:, 0], (likeness - 0.5) * G, self.narrow(bins).flatten(1) * H], dim=1)
-G=float(os.environ.get("G",6)); H=float(os.environ.get("H",1))
+        return torch.cat(
+            [mean[:, 0], (likeness - _USUAL_LIKENESS) * _LIKENESS_GAIN, self.narrow(bins).flatten(1)], dim=1
+        )
