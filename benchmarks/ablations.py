@@ -5,7 +5,6 @@ Runs resume, and finished ones are not trained again.
 
 from __future__ import annotations
 
-import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,8 +16,9 @@ from cases import Case, make_case
 from reporting import print_table, save_json
 from scoring import interval
 from tqdm import tqdm
+from training_runs import train
 
-from runtime import InputError, Refiner, TightboxError
+from runtime import InputError, Refiner
 from runtime.cli import run
 from runtime.commands import PATH
 from runtime.cpus import usable_cpus
@@ -34,16 +34,6 @@ with require_extra("train"):
 
 KINDS, PASSES = ("rough", "Selective Search"), (1, 2, 3)
 RECIPES = ("ubbr-coco60", *(name for name in recipe_names() if name.startswith("ablation-")))
-
-
-def train(recipe: str, runs: Path, options: Sequence[object]) -> Path:
-    """In a process of its own, on one thread, so that its minutes are core-minutes."""
-    out = runs / Path(recipe).stem
-    program = "import torch; torch.set_num_threads(1); from runtime.cli import main; main()"
-    command = [sys.executable, "-c", program, "train", recipe, "--out", out, "--accelerator", "cpu", *options]
-    if subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL).returncode:
-        raise TightboxError(f"training {recipe} failed; the line above says why")
-    return out
 
 
 def ious_by_pass(run_folder: Path, cases: Sequence[Case]) -> Floats:
@@ -85,7 +75,7 @@ def main(
     if not cases:
         raise InputError("no photo with an object is left; check --skip")
     options = ["--data", coco, "--precision", precision, *(["--steps", steps] if steps else [])]
-    folders = list(in_order(lambda recipe: train(recipe, runs, options), recipes, usable_cpus()))
+    folders = list(in_order(lambda recipe: train(recipe, runs / Path(recipe).stem, options), recipes, usable_cpus()))
 
     kinds, before = (
         np.hstack([case.kinds for case in cases]),

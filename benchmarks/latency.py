@@ -1,4 +1,4 @@
-"""Time each backend beside eager PyTorch, by image size and number of boxes."""
+"""Time each backend beside eager PyTorch, by image size and number of boxes, for a refiner or a detector."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 
 import click
 import numpy as np
+from PIL.Image import Image
 from reporting import machine, print_table, save_json
 from tqdm import tqdm
-from workload import as_jpeg, backends_present, random_boxes, resident_megabytes, sample_photos
+from workload import as_jpeg, backends_present, is_detector, open_model, random_boxes, resident_megabytes, sample_photos
 
-from runtime import Refiner
+from runtime import Detector, Refiner
 from runtime.backends import BACKENDS
 from runtime.cli import run
 from runtime.cpus import usable_cpus
@@ -27,9 +28,16 @@ from runtime.geometry import Boxes, Size
 from runtime.images import read_image
 
 PEER, COMPILED = "pytorch", "torch.compile"
-STAGES = ("decode", "encode", "1 pass", "2 passes", "refine")
 WARM_UP, TURN = 3, 5
 Row = dict[str, Any]
+_SHARES = {
+    "refine": (
+        "further_pass_share",
+        "further pass",
+        "A further pass is the second, as a share of encoding and the first.",
+    ),
+    "detect": ("search_share", "of search", "Of search: a call with its own proposals, over Selective Search alone."),
+}
 
 
 class Subject(NamedTuple):
@@ -38,42 +46,67 @@ class Subject(NamedTuple):
     backend: str
     """One of ours with its precision, as in "tensorrt fp16"; or a peer, with its device if that is a GPU."""
     model: Path | None
-    checkpoint: str
+    checkpoint: str | None
     threads: int
 
 
 @cache
-def open_refiner(subject: Subject) -> Refiner:
+def open_subject(subject: Subject) -> Refiner | Detector:
     name, _, variant = subject.backend.partition(" ")
     if name in BACKENDS:
-        return Refiner(subject.model, name, subject.threads, precision=variant or None)
+        return open_model(subject.model, name, subject.threads, variant or None)
     with require_extra("train"):
         import torch
 
-        from export.torch_backend import torch_refiner
+        from export.torch_backend import torch_detector, torch_refiner
+        from training.ts2c.checkpoint import load_detector
     torch.set_num_threads(subject.threads)
-    return torch_refiner(subject.model, subject.checkpoint, variant or "cpu", compiled=name == COMPILED)
+    device, compiled = variant or "cpu", name == COMPILED
+    if subject.model and is_detector(subject.model):
+        weights = load_detector(subject.checkpoint or "ts2c-voc07")
+        return torch_detector(subject.model, weights, device, compiled, subject.threads)
+    return torch_refiner(subject.model, subject.checkpoint or "ubbr-fast", device, compiled)
 
 
-def time_turn(subject: Subject, jpeg: bytes, boxes: Boxes, repeats: int) -> list[list[float]]:
-    """Milliseconds for each repeat and stage. "refine" is one default call on the decoded photo.
+def refiners_stages(refiner: Refiner, image: Image, boxes: Boxes) -> Iterator[str]:
+    """It does each, and then names it. The last is one default call on the decoded photo."""
+    scene = refiner.encode(image)
+    yield "encode"
+    for passes, name in ((1, "1 pass"), (2, "2 passes")):
+        refiner.refine(scene, boxes, iterations=passes)
+        yield name
+    refiner.refine(image, boxes)
+    yield "refine"
 
-    No stage ends before its device has: every backend waits for its own work.
-    """
-    refiner, times = open_refiner(subject), []
+
+def detectors_stages(detector: Detector, image: Image, boxes: Boxes) -> Iterator[str]:
+    """Selective Search is here as what the detector's own proposals replace. It gets 640 px at most, as in training."""
+    from training.selective_search import search
+
+    (small := image.copy()).thumbnail((640, 640))
+    search(small)
+    yield "Selective Search"
+    detector.detect(image)
+    yield "detect, own proposals"
+    detector.detect(image, proposals=boxes)
+    yield "detect"
+
+
+def time_turn(subject: Subject, jpeg: bytes, boxes: Boxes, repeats: int) -> list[dict[str, float]]:
+    """Milliseconds for each repeat and stage. No stage ends before its device has: every backend waits for its work."""
+    model, times = open_subject(subject), []
     for _ in range(WARM_UP + repeats):
-        marks = [time.perf_counter()]
+        start = time.perf_counter()
         image = read_image(jpeg)
-        marks.append(time.perf_counter())
-        scene = refiner.encode(image)
-        marks.append(time.perf_counter())
-        for passes in (1, 2):
-            refiner.refine(scene, boxes, iterations=passes)
-            marks.append(time.perf_counter())
-        refiner.refine(image, boxes)
-        marks.append(time.perf_counter())
-        times.append((np.diff(marks) * 1e3).tolist())
+        marks = {"decode": time.perf_counter()}
+        for stage in (detectors_stages if isinstance(model, Detector) else refiners_stages)(model, image, boxes):
+            marks[stage] = time.perf_counter()
+        times.append(dict(zip(marks, (np.diff([start, *marks.values()]) * 1e3).tolist(), strict=True)))
     return times[WARM_UP:]
+
+
+def whole_call(row: Row) -> str:
+    return list(row["ms"])[-1]
 
 
 def measure(subjects: list[Subject], size: Size, jpeg: bytes, counts: list[int], repeats: int) -> Iterator[Row]:
@@ -83,14 +116,15 @@ def measure(subjects: list[Subject], size: Size, jpeg: bytes, counts: list[int],
         processes = {subject: stack.enter_context(ProcessPoolExecutor(1, spawn)) for subject in subjects}
         for count in counts:
             boxes = random_boxes(count, size, np.random.default_rng(count))
-            times: dict[Subject, list[list[float]]] = {subject: [] for subject in subjects}
+            times: dict[Subject, list[dict[str, float]]] = {subject: [] for subject in subjects}
             for done in range(0, repeats, TURN):
                 for subject, process in processes.items():
                     times[subject] += process.submit(
                         time_turn, subject, jpeg, boxes, min(TURN, repeats - done)
                     ).result()
             for subject, process in processes.items():
-                stages = zip(STAGES, *np.percentile(times[subject], [50, 95], axis=0).tolist(), strict=True)
+                table = [list(each.values()) for each in times[subject]]
+                stages = zip(times[subject][0], *np.percentile(table, [50, 95], axis=0).tolist(), strict=True)
                 yield {
                     "backend": subject.backend,
                     "size": "{}x{}".format(*size),
@@ -102,25 +136,29 @@ def measure(subjects: list[Subject], size: Size, jpeg: bytes, counts: list[int],
 
 def add_ratios(rows: list[Row]) -> None:
     """The peer is eager PyTorch on the same kind of device. It is None on a GPU that PyTorch cannot use."""
-    medians = {(row["backend"], row["size"], row["boxes"]): row["ms"]["refine"]["median"] for row in rows}
+    medians = {(row["backend"], row["size"], row["boxes"]): row["ms"][whole_call(row)]["median"] for row in rows}
     for row in rows:
         median = {stage: each["median"] for stage, each in row["ms"].items()}
         on_gpu = "cuda" in row["backend"] or "tensorrt" in row["backend"]
         peer = medians.get((f"{PEER} cuda" if on_gpu else PEER, row["size"], row["boxes"]))
-        row["speed_over_pytorch"] = peer and peer / median["refine"]
-        row["further_pass_share"] = (median["2 passes"] - median["1 pass"]) / (median["encode"] + median["1 pass"])
+        row["speed_over_pytorch"] = peer and peer / median[whole_call(row)]
+        if "refine" in median:
+            row["further_pass_share"] = (median["2 passes"] - median["1 pass"]) / (median["encode"] + median["1 pass"])
+        else:
+            row["search_share"] = median["detect, own proposals"] / median["Selective Search"]
 
 
 def show(rows: list[Row]) -> None:
+    share, heading, meaning = _SHARES[whole_call(rows[0])]
     print_table(
-        "Milliseconds: median (p95). A further pass is the second, as a share of encoding and the first.",
-        ["size", "boxes", "backend", *STAGES, "speed", "further pass", "peak MB"],
+        f"Milliseconds: median (p95). {meaning}",
+        ["size", "boxes", "backend", *rows[0]["ms"], "speed", heading, "peak MB"],
         (
             [
                 *(row[key] for key in ("size", "boxes", "backend")),
-                *("{median:.1f} ({p95:.1f})".format(**row["ms"][stage]) for stage in STAGES),
+                *("{median:.1f} ({p95:.1f})".format(**each) for each in row["ms"].values()),
                 f"{row['speed_over_pytorch']:.1f}x" if row["speed_over_pytorch"] else "",
-                f"{row['further_pass_share']:.2f}",
+                f"{row[share]:.2f}",
                 "" if row["peak_mb"] is None else f"{row['peak_mb']:.0f}",
             ]
             for row in rows
@@ -139,7 +177,7 @@ def plot(rows: list[Row], path: Path) -> None:
         for backend in backends:
             line = [row for row in rows if (row["size"], row["backend"]) == (size, backend)]
             counts = [row["boxes"] for row in line]
-            median, p95 = ([row["ms"]["refine"][key] for row in line] for key in ("median", "p95"))
+            median, p95 = ([row["ms"][whole_call(row)][key] for row in line] for key in ("median", "p95"))
             panel.loglog(counts, median, marker="o", label=backend)
             panel.fill_between(counts, median, p95, alpha=0.25)
         panel.set(title=size, xlabel="boxes")
@@ -148,7 +186,7 @@ def plot(rows: list[Row], path: Path) -> None:
             axis.set_major_formatter("{x:g}")
         panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         panel.minorticks_off()
-    panels[0].set_ylabel("refine, ms (median to p95)")
+    panels[0].set_ylabel(f"{whole_call(rows[0])}, ms (median to p95)")
     panels[0].legend()
     figure.savefig(path, dpi=110)
 
@@ -162,7 +200,7 @@ def parse_size(text: str) -> Size:
 
 @click.command(help=__doc__)
 @click.option("--model", type=click.Path(path_type=Path), help="A bundle. Default: the shipped one.")
-@click.option("--checkpoint", default="ubbr-fast", help="The weights that the bundle was exported from.")
+@click.option("--checkpoint", help="The weights that the bundle came from. Default: the shipped ones of its kind.")
 @click.option("--image", type=click.Path(path_type=Path), help="A photo. Default: one from scikit-image.")
 @click.option(
     "--size", "sizes", type=parse_size, metavar="WxH", multiple=True, default=["640x480", "1920x1080", "4000x3000"]
@@ -174,7 +212,7 @@ def parse_size(text: str) -> Size:
 @click.option("--out", type=click.Path(path_type=Path), default="out", help="Folder for latency.json and latency.png.")
 def main(
     model: Path | None,
-    checkpoint: str,
+    checkpoint: str | None,
     image: Path | None,
     sizes: tuple[Size, ...],
     counts: tuple[int, ...],

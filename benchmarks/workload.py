@@ -8,15 +8,27 @@ import sys
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from runtime import BackendError, Refiner
+from runtime import BackendError, Detector, Refiner
 from runtime.backends import BACKENDS
+from runtime.bundle import DetectorBundle, read_any_bundle
 from runtime.extras import require_extra
 from runtime.geometry import Boxes, Size
 from runtime.images import read_image
+
+
+def is_detector(model: Path | None) -> bool:
+    return isinstance(read_any_bundle(model), DetectorBundle)
+
+
+def open_model(
+    model: Any, backend: str, threads: int | None = None, precision: str | None = None
+) -> Refiner | Detector:
+    return (Detector if is_detector(model) else Refiner)(model, backend, threads, precision=precision)
 
 
 def backends_present(model: Path | None) -> Iterator[str]:
@@ -24,7 +36,7 @@ def backends_present(model: Path | None) -> Iterator[str]:
     for name in BACKENDS:
         for precision in ("fp16", "fp32") if name == "tensorrt" else (None,):
             try:
-                Refiner(model, name, precision=precision)
+                open_model(model, name, precision=precision)
             except BackendError as error:
                 print(f"Leaving out {name}: {error}", file=sys.stderr)
                 break

@@ -64,10 +64,14 @@ def torch_refiner(
 
 
 def torch_detector(
-    bundle: str | os.PathLike[str], checkpoint: DetectorCheckpoint, device: str = "cpu", threads: int | None = None
+    bundle: str | os.PathLike[str],
+    checkpoint: DetectorCheckpoint,
+    device: str = "cpu",
+    compiled: bool = False,
+    threads: int | None = None,
 ) -> Detector:
     """The same for a `Detector`. Its refiner stays on ONNX Runtime."""
     provenance = read_detector_bundle(bundle).provenance
     if provenance.get("history") != checkpoint.history:
         raise InputError("this bundle was not exported from that checkpoint; name the one that it was")
-    return Detector(bundle, TorchBackend(checkpoint.graphs(provenance["retrained"]), device), threads)
+    return Detector(bundle, TorchBackend(checkpoint.graphs(provenance["retrained"]), device, compiled), threads)

@@ -12,8 +12,8 @@ from .backends import Backend
 from .box_formats import MAX_BOXES, BoxForm
 from .bundle import DetectorBundle, read_detector_bundle
 from .detecting import candidates, distinct, score_proposals
-from .errors import InputError
-from .geometry import clip, sides
+from .errors import BundleError, InputError
+from .geometry import Boxes, Floats, clip, sides
 from .images import ImageLike
 from .refiner import Refiner
 from .results import Detections, Proposals
@@ -94,12 +94,23 @@ class Detector(Served):
         else:
             boxes = clip(form.to_pixels(given, scene.size), scene.size)
         scored = score_proposals(backend, bundle.resizing, scene.picture, boxes[sides(boxes).min(axis=1) > 0])
-        found = distinct(candidates(scored, float(min_score)), scene.size, bundle.nms_iou, int(top_k))
+        found = distinct(
+            candidates(map(self._checked, scored), float(min_score)), scene.size, bundle.nms_iou, int(top_k)
+        )
         if refine:  # Two boxes may end on one object.
             found = found._replace(boxes=self.refiner.refine(scene, found.boxes).boxes)
             found = distinct(found, scene.size, bundle.nms_iou, int(top_k))
         rows = form.from_pixels(found.boxes, scene.size).astype(np.float32)
         return Detections(rows, found.scores.astype(np.float32), [bundle.labels[each] for each in found.classes])
+
+    def _checked(self, scored: tuple[Boxes, Floats]) -> tuple[Boxes, Floats]:
+        """People edit a manifest to rename classes. With one name more or less, all the others would shift."""
+        if (count := scored[1].shape[1]) != len(self.labels):
+            raise BundleError(
+                f"bundle {str(self.bundle.folder)!r} scores {count} classes but has {len(self.labels)} labels; "
+                "restore its manifest"
+            )
+        return scored
 
     def _test(self, backend: Backend) -> float | None:
         return self_test_detector(self.bundle, backend)

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ from fake_cuda import FakeDriver
 from hypothesis import settings
 from PIL import Image
 from scipy import ndimage
-from shapes import write_coco
+from shapes import write_coco, write_things
 from skimage import data, segmentation
 from skimage.filters import sobel
 
@@ -133,3 +134,27 @@ def tiny_run(tightbox, tiny_recipe, shapes_json, tmp_path_factory):
 def tiny_bundle(tightbox, tiny_run):
     tightbox("export", tiny_run, "--out", tiny_run.parent / "bundle")
     return tiny_run.parent / "bundle"
+
+
+@pytest.fixture(scope="session")
+def things(tmp_path_factory):
+    """A CSV of labels, and the same pictures' true boxes."""
+    return write_things(tmp_path_factory.mktemp("things"), 60)
+
+
+@pytest.fixture(scope="session")
+def tiny_trunk(root):
+    """A DINOv2 of one layer with random weights, which tells colours apart."""
+    return root / "tests/stored/v3/trunk"
+
+
+@pytest.fixture
+def run_benchmark(root, tmp_path):
+    def run(name, *args):
+        command = [sys.executable, root / f"benchmarks/{name}.py", *args, "--out", tmp_path]
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        assert "| ---" in done.stdout
+        return json.loads((tmp_path / f"{name}.json").read_text())
+
+    return run

@@ -35,6 +35,8 @@ class FakeRuntime:
             self.refusals -= 1
             return self.fail("the engine is for another device", None)
         marks = {"closeup": (b"bounds", b"tiles"), "head": (b"refined",), "seeder": (b"objectness",), "encoder": ()}
+        if "trunk" in self.bundle.graphs:
+            marks = {"detector": (b"refined",), "trunk": ()}
         return FakeEngine(self, next(graph for graph, names in marks.items() if all(each in data for each in names)))
 
 
@@ -44,7 +46,8 @@ class FakeEngine:
         model = rewrite(runtime.bundle.read_graph(graph), "fp32")
         self.session = onnxruntime.InferenceSession(model.SerializeToString())
         self.outputs = [each.name for each in model.graph.output]
-        self.profile = profiles(runtime.bundle, onnx.load_from_string(runtime.bundle.read_graph("head")))[graph]
+        head = runtime.bundle.read_graph("head" if "head" in runtime.bundle.graphs else "detector")
+        self.profile = profiles(runtime.bundle, onnx.load_from_string(head))[graph]
 
     def get_tensor_dtype(self, name):
         return self.runtime.trt.uint8 if name in ("pixels", "tiles") else self.runtime.trt.float32

@@ -91,3 +91,44 @@ def write_formats(folder, count, seed=0, looseness=0.15):
     (folder / "train.json").write_text(json.dumps(document))
     (folder / "data.yaml").write_text("train: images/train\nnames: [block, disc]\n")
     return {"COCO": folder / "train.json", "VOC": folder / "voc", "YOLO": folder / "data.yaml"}, np.vstack(truth)
+
+
+THINGS = {"disc": (230, 60, 50), "block": (60, 210, 80), "kite": (70, 110, 250)}
+
+
+def draw_things(rng, size=(160, 128)):
+    """Like `draw_shapes`, with one or two of three classes that have a colour each, so that a label says something."""
+    _, boxes, _ = draw_shapes(rng, size)
+    image = Image.fromarray(rng.integers(0, 90, (8, 8, 3), dtype=np.uint8)).resize(size, Image.Resampling.BICUBIC)
+    boxes = rng.permutation(boxes)[: rng.integers(1, 3)]
+    labels, draw = rng.permutation(list(THINGS))[: len(boxes)].tolist(), ImageDraw.Draw(image)
+    for (x1, y1, x2, y2), label in zip(boxes.tolist(), labels, strict=True):
+        colour, x, y = tuple((THINGS[label] + rng.integers(-25, 5, 3)).tolist()), (x1 + x2) / 2, (y1 + y2) / 2
+        if label == "kite":
+            draw.polygon([(x1, y), (x, y1), (x2, y), (x, y2)], colour)
+        else:
+            (draw.rectangle if label == "block" else draw.ellipse)((x1, y1, x2 - 1, y2 - 1), fill=colour)
+    return image, boxes, labels
+
+
+def write_things(folder, count, seed=0):
+    """Returns a CSV of labels, and a COCO file with the true boxes too. The last picture is of nothing."""
+    rng, lines = np.random.default_rng(seed), ["file,labels"]
+    (folder / "images").mkdir(parents=True)
+    ids = {name: 10 * number for number, name in enumerate(THINGS)}
+    document = {"images": [], "annotations": [], "categories": [{"id": i, "name": n} for n, i in ids.items()]}
+    for index in range(count):
+        image, boxes, labels = draw_things(rng)
+        if index == count - 1:
+            image, boxes, labels = Image.new("RGB", image.size, (40, 40, 40)), boxes[:0], []
+        image.save(folder / "images" / f"{index}.png")
+        lines.append(f"{index}.png,{';'.join(labels)}")
+        document["images"].append({"id": index, "file_name": f"{index}.png", "width": 160, "height": 128})
+        for (x1, y1, x2, y2), label in zip(boxes.tolist(), labels, strict=True):
+            row = {"image_id": index, "category_id": ids[label], "bbox": [x1, y1, x2 - x1, y2 - y1], "iscrowd": 0}
+            document["annotations"].append(
+                {"id": len(document["annotations"]) + 1, "area": (x2 - x1) * (y2 - y1), **row}
+            )
+    (folder / "labels.csv").write_text("\n".join(lines) + "\n")
+    (folder / "things.json").write_text(json.dumps(document))
+    return folder / "labels.csv", folder / "things.json"

@@ -1,8 +1,6 @@
 """The benchmarks run and report what they say. No test here judges a speed."""
 
-import json
 import runpy
-import subprocess
 import sys
 
 import numpy as np
@@ -11,18 +9,6 @@ from PIL import Image
 from scipy import stats
 
 from runtime.datasets.sample import Annotation, Sample
-
-
-@pytest.fixture
-def run_benchmark(root, tmp_path):
-    def run(name, *args):
-        command = [sys.executable, root / f"benchmarks/{name}.py", *args, "--out", tmp_path]
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        assert "| ---" in done.stdout
-        return json.loads((tmp_path / f"{name}.json").read_text())
-
-    return run
 
 
 def test_latency(run_benchmark, tmp_path):

@@ -87,4 +87,4 @@ def test_draw_never_replaces_the_input(tightbox, photo_file, tmp_path):
 def test_help_lists_every_packages_commands(tightbox):
     listed = tightbox("--help").stdout.split("Commands:")[1]
     names = " ".join(line.split()[0] for line in listed.strip().splitlines())
-    assert names == "build calibrate discover doctor export propose refine refine-dataset train"
+    assert names == "build calibrate detect discover doctor evaluate export propose refine refine-dataset train"

@@ -54,6 +54,13 @@ def test_the_docs_list_every_setting(root):
             assert f"`{section}.{field.name}`" in page
 
 
+def test_the_docs_list_every_setting_of_a_detector(root):
+    page, sections = (root / "docs/detection.md").read_text(), recipe_to_dict(load_recipe("ts2c-voc07"))
+    settings = [f"`{name}.{key}`" for name, section in sections.items() if isinstance(section, dict) for key in section]
+    assert len(settings) > 40
+    assert [each for each in settings if each not in page] == []
+
+
 def test_the_plateau_schedule_divides_by_ten_and_stops_at_a_thousandth():
     recipe, progress, factors = TrainRecipe(schedule="plateau", patience=1), Progress(), []
     for loss in (3, 2, 2, 2.5, 1, 1, 1, 1, 1):

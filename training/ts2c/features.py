@@ -21,6 +21,10 @@ from .trunks import Dino
 _TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
+def autocast(device: str, precision: str) -> torch.autocast:
+    return torch.autocast(device, _TYPES.get(precision), enabled=precision in _TYPES)
+
+
 class FeatureCache:
     """An image's map is plain fp16 in a file of its own, so a training set need not fit in memory."""
 
@@ -42,7 +46,6 @@ class FeatureCache:
     def _compute(self, image: Path) -> Tensor:
         picture, device = read_image(image), self._trunk.mean.device
         pixels = torch.tensor(resize(picture, self._resizing.size_for(picture.size)), device=device)
-        kind = _TYPES.get(self._precision)
-        with torch.no_grad(), torch.autocast(device.type, kind, enabled=kind is not None):
+        with torch.no_grad(), autocast(device.type, self._precision):
             features: Tensor = self._trunk(pixels)
         return features

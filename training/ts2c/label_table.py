@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from runtime.datasets.files import IMAGE_SUFFIXES, find_images, image_path, read_limited, read_lines
 from runtime.errors import InputError, one_line
@@ -22,7 +22,6 @@ _Lines = list[tuple[int, list[str]]]
 class Row(NamedTuple):
     path: Path
     labels: list[str]
-    id: Any = None
 
 
 def read_table(path: Path, images: Path | None) -> tuple[list[Row], list[str]]:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tqdm import tqdm
 
@@ -34,8 +34,6 @@ class Photo(NamedTuple):
     """The digest of its bytes."""
     size: Size
     present: tuple[int, ...]
-    id: Any
-    """What its annotations call it, if they do."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ def read_labels(sources: Sequence[Source], classes: Collection[str] = (), exclud
 
     photos: dict[str, Photo] = {}
     for row, present, (key, size) in zip(rows, labels, _examine([row.path for row in rows]), strict=True):
-        first = photos.get(key, Photo(row.path, key, size, (), row.id))
+        first = photos.get(key, Photo(row.path, key, size, ()))
         photos[key] = first._replace(present=tuple(sorted({*first.present, *present})))
     counts = Counter(number for photo in photos.values() for number in photo.present)
     if everywhere := [names[number] for number, count in counts.items() if count == len(photos)]:
@@ -88,7 +86,7 @@ def _read(path: Path, images: Path | None) -> tuple[list[Row], list[str]]:
     rows = []
     for sample in dataset.samples:  # As in VOC's own protocol, a difficult object gives no label.
         objects = zip(sample.labels, sample.difficult, sample.shapes, strict=True)
-        rows.append(Row(sample.path, [label for label, hard, shape in objects if shape or not hard], sample.id))
+        rows.append(Row(sample.path, [label for label, hard, shape in objects if shape or not hard]))
     return rows, list(dataset.classes)
 
 

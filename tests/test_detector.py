@@ -1,0 +1,247 @@
+"""From a CSV of labels to a detector that is served: every stage, on drawn things."""
+
+import json
+import pickle
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnxruntime
+import pytest
+from fake_tensorrt import FakeRuntime
+from PIL import Image, ImageOps
+from pycocotools.coco import COCO
+from shapes import draw_things, write_things
+
+from runtime import BackendError, BundleError, Detector, InputError, Refiner, detecting
+from runtime.backends import tensorrt as tensorrt_backend
+from runtime.datasets import read_dataset
+from runtime.geometry import pairwise_iou
+from runtime.gpu.rewriting import rewrite
+from runtime.gpu.tensorrt_api import import_tensorrt
+
+
+@pytest.fixture(scope="module")
+def recipe(root, tiny_trunk, tmp_path_factory):
+    path = tmp_path_factory.mktemp("detector") / "things.yaml"
+    path.write_text(json.dumps({"base": str(root / "tests/tiny-detector.yaml"), "model": {"trunk": str(tiny_trunk)}}))
+    return path
+
+
+@pytest.fixture(scope="module")
+def run(tightbox, recipe, things):
+    out = recipe.with_suffix("")
+    done = tightbox("train", recipe, "--data", things[0], "--out", out, "--mined-boxes", out / "mined.json")
+    assert done.stdout == f"{out}/model.safetensors\n"
+    return out
+
+
+@pytest.fixture(scope="module")
+def bundle(tightbox, run):
+    tightbox("export", run, "--out", run.with_name("bundle"))
+    return run.with_name("bundle")
+
+
+@pytest.fixture(scope="module")
+def detector(bundle):
+    return Detector(bundle)
+
+
+@pytest.fixture(scope="module")
+def unseen(tmp_path_factory):
+    return write_things(tmp_path_factory.mktemp("unseen"), 20, seed=1)[1]
+
+
+@pytest.fixture(scope="module")
+def drawn():
+    return next(
+        each for seed in range(9) if len((each := draw_things(np.random.default_rng(seed), (320, 256)))[2]) == 2
+    )
+
+
+def assert_same(found, expected, atol=1e-3):
+    assert found.labels == expected.labels != []
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=atol)
+    np.testing.assert_allclose(found.scores, expected.scores, atol=1e-3)
+
+
+def test_it_finds_things_that_it_never_saw(tightbox, bundle, unseen):
+    own, searched, tightened = (
+        json.loads(tightbox("evaluate", bundle, "--data", unseen, *options).stdout)
+        for options in ([], ["--proposals", "selective-search"], ["--refine"])
+    )
+    assert min(each[measure] for each in (own, searched) for measure in ("mAP", "CorLoc")) > 80
+    assert tightened["COCO"]["AP"] > own["COCO"]["AP"]
+
+
+def test_the_mined_boxes_are_a_coco_file_of_the_right_boxes_that_is_never_overwritten(tightbox, recipe, run, things):
+    mined = read_dataset(run / "mined.json", things[0].with_name("images"))
+    pairs = [(ours, truth) for ours, truth in zip(mined, read_dataset(things[1]), strict=True) if truth.labels]
+    assert all(set(ours.labels) == set(truth.labels) for ours, truth in pairs)
+    assert np.mean(np.hstack([pairwise_iou(truth.boxes, ours.boxes).max(axis=1) for ours, truth in pairs]) > 0.5) > 0.8
+    assert len(COCO(run / "mined.json").imgs) == 60
+    corrected = shutil.copy(things[1], run / "corrected.json")
+    assert "Leaving" in tightbox("train", recipe, "--data", things[0], "--out", run, "--mined-boxes", corrected).stderr
+    assert corrected.read_bytes() == things[1].read_bytes()
+
+
+def test_every_form_of_image_and_box(detector, drawn, tmp_path):
+    image, truth, labels = drawn
+    expected = detector.detect(image)
+    assert (detector.labels, expected.boxes.dtype) == (("block", "disc", "kite"), np.float32)
+    assert (np.diff(expected.scores) <= 0).all()
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    image.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
+    for form in (
+        tmp_path / "turned.png",
+        (tmp_path / "turned.png").read_bytes(),
+        np.asarray(image),
+        detector.refiner.encode(image),
+    ):
+        assert_same(detector.detect(form), expected)
+    assert_same(detector.detect(np.asarray(image)[..., ::-1], channel_order="bgr"), expected)
+
+    given = detector.detect(image, proposals=[*truth, [-50, -50, -9, -9], [5, 5, 5, 5]])
+    assert sorted(given.labels) == sorted(labels)
+    shares = detector.detect(
+        image, proposals=(truth / (image.size * 2))[:, [1, 0, 3, 2]], box_format="yxyx", units="normalized"
+    )
+    np.testing.assert_allclose(shares.boxes[:, [1, 0, 3, 2]] * (image.size * 2), given.boxes, atol=0.01)
+    assert_same(detector.detect(image, proposals=detector.refiner.propose(image, 50)), expected)
+
+
+def test_nothing_to_find_and_odd_shapes(detector, drawn):
+    for options in ({"proposals": []}, {"top_k": 0}, {"min_score": 1, "refine": True}):
+        found = detector.detect(drawn[0], **options)
+        assert (found.boxes.shape, found.scores.shape, found.labels) == ((0, 4), (0,), [])
+    for size in ((1, 1), (6000, 40), (30, 3000)):
+        boxes = detector.detect(ImageOps.fit(drawn[0], size), 0, refine=True).boxes
+        assert ((boxes >= 0) & (boxes <= size * 2)).all()
+        assert (boxes[:, 2:] > boxes[:, :2]).all()
+
+
+def test_suppression_is_within_a_class_and_many_candidates_are_cut_to_the_best(monkeypatch):
+    boxes, scores = (
+        np.array([[0, 0, 9, 9], [0, 0, 9, 8], [20, 0, 29, 9.0]]),
+        np.array([[0.9, 0.1], [0.8, 0.7], [0.6, 0]]),
+    )
+    found = detecting.distinct(detecting.candidates([(boxes, scores)], 0.05), (30, 30), 0.3, 100)
+    assert (found.scores.tolist(), found.classes.tolist()) == ([0.9, 0.7, 0.6], [0, 1, 0])
+    monkeypatch.setattr(detecting, "_MOST_CANDIDATES", 2)
+    assert detecting.candidates([(boxes, scores), (boxes, scores / 2)], 0.05).scores.tolist() == [0.9, 0.8]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"min_score": 30}, "min_score must be a number from 0 to 1"),
+        ({"min_score": float("nan")}, "min_score"),
+        ({"top_k": -1}, "top_k"),
+        ({"proposals": [[9, 9, 1, 1]]}, "box_format may be the cause"),
+        ({"proposals": np.zeros((100_001, 4))}, "over the limit"),
+        ({}, "decode|not an image"),
+    ],
+)
+def test_bad_input(detector, options, words):
+    with pytest.raises(InputError, match=words):
+        detector.detect(b"not a picture", **options)
+
+
+def test_bundles_of_the_wrong_kind(bundle, refiner, tmp_path):
+    with pytest.raises(BundleError, match="holds a detector; use it with Detector"):
+        Refiner(bundle)
+    with pytest.raises(BundleError, match="tightbox export ts2c-voc07"):
+        Detector(refiner.bundle.folder)
+    manifest = shutil.copytree(bundle, tmp_path / "bundle") / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"labels": ["one", "too few"]}))
+    with pytest.raises(BundleError, match="labels"):
+        Detector(manifest.parent).detect(np.zeros((50, 50), np.uint8), proposals=[[0, 0, 20, 20]])
+
+
+def test_threads_pickling_and_closing(detector, drawn):
+    with pickle.loads(pickle.dumps(detector)) as copy, ThreadPoolExecutor(4) as pool:
+        for found in pool.map(copy.detect, [drawn[0]] * 8):
+            assert_same(found, detector.detect(drawn[0]))
+    with pytest.raises(BackendError, match="this Detector is closed"):
+        copy.detect(drawn[0])
+
+
+def test_the_command(tightbox, bundle, detector, drawn, unseen, tmp_path):
+    drawn[0].save(tmp_path / "a.png")
+    one = json.loads(tightbox("detect", tmp_path / "a.png", "--model", bundle, "--draw", tmp_path / "out.png").stdout)
+    assert one["labels"] == detector.detect(drawn[0]).labels
+    assert Image.open(tmp_path / "out.png").tobytes() != drawn[0].tobytes()
+    tightbox("detect", unseen, "--model", bundle, "--out", tmp_path / "found.json")
+    truth = COCO(unseen)
+    assert all(
+        truth.cats[row["category_id"]]["name"] == row["label"]
+        for row in truth.loadRes(str(tmp_path / "found.json")).anns.values()
+    )
+    assert json.loads(tightbox("evaluate", tmp_path / "found.json", "--data", unseen).stdout)["mAP"] > 70
+    tightbox("detect", tmp_path / "a.png", fails="Missing option '--model'")
+    assert "onnxruntime: works" in tightbox("doctor", "--model", bundle).stdout
+
+
+def test_real_engines_build_and_serve_it_on_a_fake_of_tensorrts_runtime(
+    tightbox, bundle, detector, drawn, fake_cuda, monkeypatch, tmp_path
+):
+    paths = tightbox("build", bundle, "--precision", "fp32", "--sm", 89, "--out", tmp_path).stdout.split()
+    assert paths[:3] == [str(tmp_path / f"{graph}.fp32.engine") for graph in ("trunk", "detector", "encoder")]
+    trt = import_tensorrt(rtx_only=True)
+    fakes = [FakeRuntime(trt, fake_cuda, each.bundle) for each in (detector, detector.refiner)]
+    monkeypatch.setattr(tensorrt_backend, "import_tensorrt", lambda: trt)
+    monkeypatch.setattr(trt, "Runtime", lambda log, waiting=iter(fakes): next(waiting))  # noqa: B008
+    on_fakes = Detector(bundle, precision="fp32", engines=tmp_path)
+    assert on_fakes.backend == on_fakes.refiner.backend == "tensorrt"
+    for image in (drawn[0], drawn[0].resize((900, 90))):
+        proposals = detector.refiner.propose(image, 70)
+        assert_same(
+            on_fakes.detect(image, 0, top_k=2, proposals=proposals),
+            detector.detect(image, 0, top_k=2, proposals=proposals),
+            0.5,
+        )
+    assert on_fakes.detect(drawn[0], refine=True).labels == detector.detect(drawn[0], refine=True).labels
+    assert on_fakes._test(on_fakes._backend) < 0.5
+    fakes[0].broken = True
+    with pytest.raises(BackendError, match="off on a test picture"):
+        on_fakes._test(on_fakes._backend)
+
+
+def test_the_fp16_graphs_keep_boxes_and_scores(detector, drawn):
+    answers = []
+    for precision in ("fp32", "fp16"):
+        trunk, head = (
+            onnxruntime.InferenceSession(rewrite(detector.bundle.read_graph(name), precision).SerializeToString())
+            for name in ("trunk", "detector")
+        )
+        (features,) = trunk.run(None, {"pixels": np.asarray(drawn[0].reduce(2))[None]})
+        answers.append(head.run(None, {"features": features, "boxes": drawn[1] / 2}))
+    assert features.dtype == np.float16
+    np.testing.assert_allclose(answers[0][0], answers[1][0], atol=0.1)
+    np.testing.assert_allclose(answers[0][1], answers[1][1], atol=0.01)
+
+
+def test_the_latency_and_parity_benchmarks(run_benchmark, bundle, run, unseen):
+    model = "--model", bundle, "--checkpoint", run
+    rows = run_benchmark("latency", *model, "--size", "160x120", "--boxes", 10, "--repeats", 1)["rows"]
+    assert [row["backend"] for row in rows] == ["onnxruntime", "pytorch"]
+    assert list(rows[0]["ms"]) == ["decode", "Selective Search", "detect, own proposals", "detect"]
+    found = run_benchmark("parity", *model, "--data", unseen, "--limit", 6)["backends"]
+    assert 0 < found["onnxruntime"]["px"] < 0.01
+    assert 50 < found["onnxruntime"]["mAP"] == pytest.approx(found["pytorch"]["mAP"], abs=0.2)
+
+
+def test_the_mining_benchmark(run_benchmark, run, unseen, tmp_path):
+    recall = run_benchmark("mining", unseen, "--checkpoint", run, "--limit", 8)["recall"]
+    assert recall["context 1.2, top 50%"][0] > 0.7
+    assert Image.open(tmp_path / "mining.jpg").width > 900
+
+
+def test_the_detection_benchmark(run_benchmark, recipe, things, unseen, root, tmp_path):
+    (tmp_path / "short.yaml").write_text(json.dumps({"base": str(recipe), "train": {"steps": 3}}))
+    options = "--recipe", tmp_path / "short.yaml", "--ubbr", root / "tests/stored/v1/model.safetensors", "--limit", 3
+    results = run_benchmark("detection", things[1], unseen, *options, "--runs", tmp_path / "runs")
+    assert len(results["rows"]) == 6 * 4 + 3
+    assert {each["detector"]["steps"] for each in results["runs"].values()} == {3}
+    assert "segmenter" not in results["runs"]["OICR"]
