@@ -99,7 +99,8 @@ def time_turn(subject: Subject, jpeg: bytes, boxes: Boxes, repeats: int) -> list
         start = time.perf_counter()
         image = read_image(jpeg)
         marks = {"decode": time.perf_counter()}
-        for stage in (detectors_stages if isinstance(model, Detector) else refiners_stages)(model, image, boxes):
+        stages: Any = detectors_stages if isinstance(model, Detector) else refiners_stages
+        for stage in stages(model, image, boxes):
             marks[stage] = time.perf_counter()
         times.append(dict(zip(marks, (np.diff([start, *marks.values()]) * 1e3).tolist(), strict=True)))
     return times[WARM_UP:]

@@ -45,7 +45,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     **{f"context {each}": {"context": each} for each in (1.1, 1.3, 1.4)},
     **{f"top {each:.0%}": {"top": each} for each in (0.3, 0.7, 1.0)},
 }
-SAMPLES = {"chelsea.png": "cat", "astronaut.png": "person", "motorcycle_left.png": "motorbike"}
+SAMPLES = {"chelsea.png": "cat", "astronaut.png": "person"}
 
 
 class Miner:
@@ -93,12 +93,14 @@ def draw_steps(miner: Miner, shown: Sequence[tuple[Path, str]], path: Path) -> N
         (photo, view), image = miner.see(file, [label]), read_image(file)
         lessons, best = miner.lessons, miner.ranked(photo, view, list(VARIANTS)[:2])
         mask = lessons.mask(photo, view).numpy()
-        maps = (lessons.activations(photo, view)[0], saliency(view.features[0]))
+        maps: list[Any] = [lessons.activations(photo, view)[0], saliency(view.features[0])]
         maps += (np.where(mask == IGNORED, 0.5, mask > 0), lessons.confidences(photo, view)[0])
         for panel, values, colours in zip(panels, maps, ("magma", "magma", "gray", "magma"), strict=False):
             panel.imshow(values, colours, vmin=0, vmax=1, extent=(0, image.width, image.height, 0))
         tight, pure = (each[0, :1] for each in best.values())
-        panels[4].imshow(draw_boxes(image, pure, tight).resize((480, 480 * image.height // image.width), Image.LANCZOS))
+        panels[4].imshow(
+            draw_boxes(image, pure, tight).resize((480, 480 * image.height // image.width), Image.Resampling.LANCZOS)
+        )
         for panel, title in zip(panels, titles, strict=True):
             panel.set(xticks=[], yticks=[], title="" if row else title)
         panels[0].set_ylabel(label, parse_math=False)

@@ -164,7 +164,7 @@ def write_bundle(
     closeup: dict[str, Any] | None,
     provenance: dict[str, Any],
 ) -> None:
-    own = {"labels": [], "defaults": asdict(defaults), "closeup": closeup}
+    own: dict[str, Any] = {"labels": [], "defaults": asdict(defaults), "closeup": closeup}
     _write(folder, "refine", graphs, resizing, own, provenance)
 
 

@@ -79,6 +79,7 @@ def test_random_tables_give_back_their_labels(folder):
         ('file,labels\na.png,"cat\nd.png,dog\n', "check its quotes"),
         ("file,cat,dog\na.png,1,0\nd.png,0,0\n", "no image has the class 'dog'"),
         ("file,labels\na.png,cat\nd.png,cat\n", "every image has the class 'cat'"),
+        ("file,labels\na.png,cat\nb c.png,cat dog\nd.png,dog\n", "'cat dog', and each of its words"),
         ("file,labels\na.png,\n", "no class to learn"),
         ("file,labels\na.png,cat\nx.png,dog\ny.png,\n", r"2 images are missing: .*x\.png.*y\.png"),
     ],

@@ -1,4 +1,4 @@
-"""The model that ships."""
+"""The models that ship."""
 
 import json
 import runpy
@@ -6,16 +6,20 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import pytest
 from onnx.numpy_helper import to_array
 from PIL import Image
+from skimage import data
 
-from export.bundling import export_bundle
+from export.bundling import export_bundle, export_detector
 from export.parity import largest_differences
 from export.torch_backend import torch_refiner
-from runtime import Refiner
+from runtime import Detector, InputError, Refiner
 from runtime.bundle import SHIPPED_BUNDLE, read_bundle
+from runtime.geometry import iou
 from training.checkpoint import load_checkpoint
 from training.recipe import load_recipe
+from training.ts2c.checkpoint import load_detector
 
 
 def test_the_weights_export_to_the_shipped_bundles_outputs(refiner, photo, rough, tmp_path):
@@ -51,3 +55,20 @@ def test_the_demo_draws_its_picture(root, tmp_path, capsys):
     with Image.open(tmp_path / "demo.png") as picture:
         assert picture.width > picture.height > 700
     assert "coins" in capsys.readouterr().out
+
+
+def test_the_shipped_detector_exports_and_finds_a_person_and_a_cat(photo, tmp_path):
+    try:
+        checkpoint = load_detector("ts2c-voc07")
+    except InputError as error:
+        if "cannot load the trunk" not in str(error):
+            raise
+        pytest.skip(str(error))
+    assert (checkpoint.recipe, checkpoint.history["proposals"]) == (load_recipe("ts2c-voc07"), "selective-search")
+    assert sum(each.numel() for each in checkpoint.parts.parameters()) < 10_000_000
+    export_detector(checkpoint, tmp_path / "bundle")
+    detector = Detector(tmp_path / "bundle")
+    # The boxes are model-labelled, and approximate.
+    for image, label, box in ((photo, "person", [20, 15, 365, 512]), (data.chelsea(), "cat", [0, 0, 410, 300])):
+        found = detector.detect(image)
+        assert (found.labels[0], iou(found.boxes[0], np.array(box)) > 0.5) == (label, True)

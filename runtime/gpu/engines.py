@@ -170,7 +170,7 @@ def build_engines(
         gpu = open_cuda(device) if sm is None else int(sm)
     except BackendError as error:
         raise BackendError(f"{error}; or build with no GPU by naming its compute capability, as in --sm 89") from error
-    paths = []
+    paths: list[Path] = []
     for each in (bundle, read_any_bundle()) if isinstance(bundle, DetectorBundle) else (bundle,):
         engines = Engines(each, trt, precision, gpu, None if out is None else Path(out))
         paths += map(engines.path, engines.build(progress))

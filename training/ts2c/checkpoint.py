@@ -47,7 +47,9 @@ class DetectorCheckpoint:
     def graphs(self, retrained: bool = True) -> nn.ModuleDict:
         """That detector from pixels on, cut as a bundle is."""
         net = self.net(retrained)
-        return nn.ModuleDict({"trunk": _Encoder(self.frozen or net.trunk, net.neck), "detector": net.head}).eval()
+        trunk = self.frozen or net.trunk
+        assert trunk is not None
+        return nn.ModuleDict({"trunk": _Encoder(trunk, net.neck), "detector": net.head}).eval()
 
     @property
     def resizing(self) -> Resizing:

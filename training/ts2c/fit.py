@@ -20,7 +20,7 @@ from ..checkpoint import WEIGHTS_FILE
 from ..corpus import Source
 from ..hardware import Hardware
 from .box_features import Projection
-from .checkpoint import DetectorCheckpoint, save_detector
+from .checkpoint import PARTS, DetectorCheckpoint, save_detector
 from .labels import Photo, read_labels
 from .lessons import Lessons, Pools
 from .mined_boxes import write_coco
@@ -75,10 +75,9 @@ class _Run:
         self.lessons = Lessons(recipe, self.model.parts, proposals)
         self.viewer = Viewer(recipe, frozen, precision, self.fabric.device)
         self.mines = recipe.mining.method != "none"
-        stages = ["classifier", "segmenter"] * (self.mines and recipe.model.frozen) + ["detector"]
-        self.schedules: dict[str, Any] = {name: getattr(recipe, name) for name in stages} | {
-            "retrained": recipe.retrain
-        }
+        self.schedules: dict[str, Any] = dict(
+            zip(PARTS, (recipe.classifier, recipe.segmenter, recipe.detector, recipe.retrain), strict=True)
+        )
 
     def prepare(self) -> None:
         """Fill the caches, which hold what is slowest."""
@@ -93,18 +92,19 @@ class _Run:
     def branches_in_turn(self) -> None:
         """On a frozen trunk no branch changes another's input, so each can finish before the next begins."""
         lessons, view = self.lessons, self._view
-        pools: list[Any] = [None] * len(self.photos)
+        pools = {}
         if self.mines:
-            self._train("classifier", lambda at, photo, rng: lessons.classify(photo, view(photo)))
+            self._train("classifier", lambda photo, _: lessons.classify(photo, view(photo)))
             masks = self._each("masks", lambda photo: [lessons.mask(photo, view(photo))])
-            self._train("segmenter", lambda at, photo, rng: lessons.segment(view(photo), *masks[at]))
-            pools = [Pools(*each) for each in self._each("pools", lambda photo: lessons.pools(photo, view(photo)))]
-        self._train("detector", lambda at, photo, rng: lessons.detect(photo, view(photo, rng=rng), pools[at], rng))
+            self._train("segmenter", lambda photo, _: lessons.segment(view(photo), *masks[photo]))
+            mined = self._each("pools", lambda photo: lessons.pools(photo, view(photo)))
+            pools = {photo: Pools(*each) for photo, each in mined.items()}
+        self._train("detector", lambda photo, rng: lessons.detect(photo, view(photo, rng=rng), pools.get(photo), rng))
 
     def branches_together(self) -> None:
         """The paper's way: one trunk under all three, and masks and pools made afresh at each step."""
 
-        def losses(at: int, photo: Photo, rng: np.random.Generator) -> dict[str, Tensor]:
+        def losses(photo: Photo, rng: np.random.Generator) -> dict[str, Tensor]:
             lessons, view = self.lessons, self._view(photo, "detector", rng)
             if not self.mines:
                 return lessons.detect(photo, view, None, rng)
@@ -113,50 +113,45 @@ class _Run:
 
         self._train("detector", losses, beside=("classifier", "segmenter") if self.mines else ())
 
-    def best_boxes(self) -> list[Seeds]:
+    def best_boxes(self) -> dict[Photo, Seeds]:
         found = self._each("boxes", lambda photo: self.lessons.best_boxes(photo, self._view(photo, "detector")))
-        return [Seeds(*each) for each in found]
+        return {photo: Seeds(*each) for photo, each in found.items()}
 
-    def retrain(self, best: list[Seeds]) -> None:
-        self._train(
-            "retrained",
-            lambda at, photo, rng: self.lessons.retrain(photo, self._view(photo, "retrained", rng), best[at], rng),
-        )
+    def retrain(self, best: dict[Photo, Seeds]) -> None:
+        def losses(photo: Photo, rng: np.random.Generator) -> dict[str, Tensor]:
+            return self.lessons.retrain(photo, self._view(photo, "retrained", rng), best[photo], rng)
+
+        self._train("retrained", losses)
 
     def _view(self, photo: Photo, net: str = "", rng: np.random.Generator | None = None) -> View:
         return self.viewer(photo.path, photo.size, self.lessons.net(net).trunk if net else None, rng)
 
-    def _train(
-        self,
-        name: str,
-        lesson: Callable[[int, Photo, np.random.Generator], dict[str, Tensor]],
-        beside: Sequence[str] = (),
-    ) -> None:
+    def _train(self, name: str, losses: Losses, beside: Sequence[str] = ()) -> None:
         recipe, schedule = self.recipe, self.schedules[name]
-        fresh = not self.folder.state_file(name).exists() and not (self.folder.path / f"{name}.safetensors").exists()
+        fresh = not self.folder.has_weights(name)
         torch.manual_seed(recipe.train.seed)
         pretrained = fresh and recipe.train.init == "imagenet"
         parts = nn.ModuleDict({each: self.model.new_part(each, pretrained) for each in (*beside, name)})
-        self.model.parts.update(parts.to(self.fabric.device))
+        self.model.parts.update(dict(parts.to(self.fabric.device).items()))
         for projection in (each for each in parts.modules() if fresh and isinstance(each, Projection)):
             projection.fit(self._view(photo).features for photo in self.photos[:: -(-len(self.photos) // _PROJECTED)])
 
         def rate_of(parameter: str) -> float:
-            rate: float = self.schedules.get(part := parameter.partition(".")[0], getattr(recipe, part, None)).lr
+            rate: float = self.schedules[parameter.partition(".")[0]].lr
             return rate * (recipe.detector.heads_lr if parameter.startswith("detector.head.classifiers") else 1)
 
         def make() -> Made:
-            losses: Losses = lambda at, rng: lesson(at, self.photos[at], rng)  # noqa: E731
-            share = schedule.steps / sum(each.steps for each in self.schedules.values())
+            stages = PARTS if self.mines and recipe.model.frozen else ("detector", "retrained")
+            share = schedule.steps / sum(self.schedules[each].steps for each in stages)
             steps, minutes = min(schedule.steps, recipe.train.steps or schedule.steps), recipe.train.minutes
-            stage = Stage(name, parts, losses, len(self.photos), steps, minutes and minutes * share, rate_of)
+            stage = Stage(name, parts, losses, self.photos, steps, minutes and minutes * share, rate_of)
             facts = stage.run(recipe.train, self.fabric, self.folder.state_file(name))
             return parts.state_dict(), facts
 
         weights, self.model.history[name] = self.folder.made(name, make)
         parts.eval().load_state_dict(weights)
 
-    def _each(self, stage: str, work: Callable[[Photo], Sequence[Tensor]]) -> list[list[Tensor]]:
+    def _each(self, stage: str, work: Callable[[Photo], Sequence[Tensor]]) -> dict[Photo, list[Tensor]]:
         """Some tensors for each photo."""
 
         def make() -> Made:
@@ -168,7 +163,8 @@ class _Run:
             return tensors, {"each": len(found[0])}
 
         tensors, facts = self.folder.made(stage, make)
-        return [[tensors[f"{at}.{part}"] for part in range(facts["each"])] for at in range(len(self.photos))]
+        parts = range(facts["each"])
+        return {photo: [tensors[f"{at}.{part}"] for part in parts] for at, photo in enumerate(self.photos)}
 
     def _progress(self, title: str, items: Iterable[Any]) -> Iterable[Any]:
         return tqdm(items, title, len(self.photos), leave=False, unit="image", disable=None)

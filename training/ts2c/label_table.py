@@ -41,6 +41,12 @@ def read_table(path: Path, images: Path | None) -> tuple[list[Row], list[str]]:
         if not _is_image(name := _at(cells, column)):
             raise InputError(f"{str(path)!r}, line {number}: {name!r:.80} is not an image's file name; {_FORM}")
     labels, declared = _labels(path, header, body, column)
+    known = {label for each in labels for label in each}
+    if joined := min((label for label in known if " " in label and set(label.split()) <= known), default=None):
+        raise InputError(
+            f"{str(path)!r} has the label {joined!r:.80}, and each of its words too; "
+            "put ';' between two labels, or '_' between the words of one"
+        )
     folders = [images] if images else [path.parent, path.parent / "images", path.with_suffix("")]
     paths = find_images(folders, lambda folder: (image_path(folder, cells[column]) for _, cells in body))
     return list(map(Row, paths, labels)), declared

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -108,7 +109,7 @@ def _read_folders(root: Path) -> tuple[list[Row], list[str]]:
 
 
 def _key(label: str) -> str:
-    return " ".join(label.casefold().split())
+    return " ".join(unicodedata.normalize("NFC", label).casefold().split())
 
 
 def _spellings(labels: Iterable[str]) -> dict[str, str]:

@@ -92,7 +92,8 @@ class Lessons:
         net = self.net("detector")
         moved, scores = net.head(net.neck(view.features), view.place(self.proposals(photo)))
         boxes, scores = torch.from_numpy(view.in_photo(moved)), scores.cpu()
-        rows, classes = [], []
+        rows: list[int] = []
+        classes: list[int] = []
         for number in photo.present:
             column = scores[:, number]
             near = torch.where(column >= column.max() * self.recipe.retrain.runners_up)[0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -81,8 +81,8 @@ class DetectionNet(nn.Module):
 
     def _start_from_imagenet(self, trunk: Vgg) -> None:
         source = vgg16(pretrained=True)
-        convolutions = (each for each in source.features if isinstance(each, nn.Conv2d))
-        pairs = [*zip((each for each in trunk.net if isinstance(each, nn.Conv2d)), convolutions, strict=True)]
+        layers = ([each for each in net if isinstance(each, nn.Conv2d)] for net in (trunk.net, source.features))
+        pairs: list[tuple[Any, ...]] = list(zip(*layers, strict=True))
         if self.head.fc6.weight.shape == source.pre_logits.fc1.weight.flatten(1).shape:
             pairs += [(self.head.fc6, source.pre_logits.fc1), (self.head.fc7, source.pre_logits.fc2)]
         for new, old in pairs:
@@ -97,14 +97,9 @@ def classifier(channels: int, classes: int) -> nn.Module:
 def segmenter(recipe: ModelRecipe, channels: int, classes: int) -> nn.Module:
     """DeepLab-LargeFOV's head, whose logits have background first. With no dilation, it sees one cell at a time."""
     width, dilation = recipe.map_width, recipe.dilation
-    first = (
-        nn.Conv2d(channels, width, 3, padding=dilation, dilation=dilation)
-        if dilation
-        else nn.Conv2d(channels, width, 1)
-    )
-    return nn.Sequential(
-        first, nn.ReLU(), nn.Conv2d(width, width, 1), nn.ReLU(), _fresh(nn.Conv2d(width, 1 + classes, 1))
-    )
+    first = nn.Conv2d(channels, width, 3 if dilation else 1, padding=dilation, dilation=dilation or 1)
+    last = _fresh(nn.Conv2d(width, 1 + classes, 1))
+    return nn.Sequential(first, nn.ReLU(), nn.Conv2d(width, width, 1), nn.ReLU(), last)
 
 
 def _fresh(layer: nn.Linear | nn.Conv2d) -> nn.Module:

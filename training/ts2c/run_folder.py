@@ -44,14 +44,15 @@ class RunFolder:
         photos = [(photo.key, photo.present) for photo in labelled.photos]
         self._data = hashlib.sha256(json.dumps([photos, labelled.classes, sources]).encode()).hexdigest()
         begun = [stage for stage in _SECTIONS if (path / f"{stage}.json").exists()]
-        if not begun and any((path / name).exists() for name in (WEIGHTS_FILE, STATE_FILE)):
+        unexplained = any(self.has_weights(stage) for stage in _SECTIONS if stage not in begun)
+        if unexplained or (not begun and any((path / name).exists() for name in (WEIGHTS_FILE, STATE_FILE))):
             raise InputError(f"{str(path)!r} holds another model; choose another --out")
         for stage in begun:
             self._check(stage)
 
     def made(self, stage: str, make: Callable[[], Made]) -> Made:
         file = self.path / f"{stage}.safetensors"
-        if file.exists() and file.with_suffix(".json").exists():
+        if file.exists():
             logger.info("Keeping %s, which is finished.", file.name)
             tensors, header = read_tensors(file, _KIND)
             return tensors, header["facts"]
@@ -60,6 +61,9 @@ class RunFolder:
         write_tensors(file, _KIND, tensors, {"facts": facts})
         self.state_file(stage).unlink(missing_ok=True)
         return tensors, facts
+
+    def has_weights(self, stage: str) -> bool:
+        return self.state_file(stage).exists() or (self.path / f"{stage}.safetensors").exists()
 
     def state_file(self, stage: str) -> Path:
         return self.path / f"{stage}.{STATE_FILE}"
@@ -74,6 +78,8 @@ class RunFolder:
             saved = dict(json.loads(file.read_bytes()))
         except (TypeError, ValueError) as error:
             raise InputError(f"{str(file)!r} is damaged ({one_line(error)}); choose another --out") from error
+        if "data" not in saved:
+            raise InputError(f"{str(file)!r} is not a training run's, and would be lost; choose another --out")
         for key, value in saved.items():
             if wanted.get(key) != value:
                 cause = "other data" if key == "data" else f"{key} = {value!r}"

@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from lightning.fabric import Fabric
-from lightning.fabric.loggers import CSVLogger
+from lightning.fabric.loggers.csv_logs import CSVLogger
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from tqdm import tqdm
@@ -22,11 +22,12 @@ from tqdm import tqdm
 from runtime.errors import InputError
 
 from .. import resume
+from .labels import Photo
 from .recipe import TrainRecipe
 
 logger = logging.getLogger("tightbox.training")
-Losses = Callable[[int, np.random.Generator], dict[str, Tensor]]
-"""From a photo's number to its losses, which are summed."""
+Losses = Callable[[Photo, np.random.Generator], dict[str, Tensor]]
+"""A photo's losses, which are summed."""
 _REPORTS = 10
 _LATE = 4 / 7  # The paper divides its rate by 10 after 40,000 of 70,000 steps.
 
@@ -36,7 +37,7 @@ class Stage:
     name: str
     module: nn.Module
     losses: Losses
-    photos: int
+    photos: Sequence[Photo]
     steps: int
     minutes: float | None
     rate_of: Callable[[str], float]
@@ -72,7 +73,7 @@ class Stage:
                 bar.update()
                 if int(self._fraction(step, seconds) * _REPORTS) > int(done * _REPORTS):
                     means = {name: float(np.mean(recent.pop(name))) for name in list(recent)}
-                    log.log_metrics(means, step)
+                    log.log_metrics({**means}, step)
                     bar.clear()
                     logger.info("%s, step %d: loss %.4f", self.name.capitalize(), step, sum(means.values()))
                 if (now := time.monotonic()) >= save_at:
@@ -87,9 +88,9 @@ class Stage:
         rng, found = np.random.default_rng([recipe.seed, step]), []
         torch.manual_seed(int(rng.integers(2**63)))
         for place in range(step * recipe.batch_size, (step + 1) * recipe.batch_size):
-            epoch, at = divmod(place, self.photos)
+            epoch, at = divmod(place, len(self.photos))
             with fabric.autocast():
-                losses = self.losses(int(_order(recipe.seed, epoch, self.photos)[at]), rng)
+                losses = self.losses(self.photos[_order(recipe.seed, epoch, len(self.photos))[at]], rng)
             total = torch.stack(list(losses.values())).sum()
             if not total.isfinite():
                 raise InputError(f"the {self.name}'s loss is not finite at step {step}; train again with a lower lr")

@@ -92,7 +92,7 @@ def _load_dino(name: str) -> Any:
     from transformers import Dinov2Model, PreTrainedConfig
     from transformers.utils import logging
 
-    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    logging.disable_progress_bar()
     try:
         if (kind := PreTrainedConfig.get_config_dict(name)[0].get("model_type")) != "dinov2":
             raise ValueError(f"its model_type is {kind!r}")
