@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from export.torch_backend import torch_refiner
-from runtime import Prior, Refiner
+from export.torch_backend import torch_detector, torch_refiner
+from runtime import Detector, Prior, Refiner
 from runtime.datasets import SavedProposals
+from training.ts2c.checkpoint import load_detector
 
 
 @pytest.fixture(scope="module")
@@ -42,3 +43,14 @@ def test_a_version_3_bundle_and_checkpoint_and_version_1_proposals_do_too(root, 
         expected = [[49.731, 40.624, 99.381, 99.532], [47.084, 40.734, 103.006, 103.273]]
         np.testing.assert_allclose(found.boxes, expected, atol=0.01)
         np.testing.assert_allclose(found.scores, [0.7973, 0.0945], atol=0.001)
+
+
+def test_a_version_3_detectors_bundle_and_checkpoint_do_too(root, tiny_trunk):
+    folder, image = root / "tests/stored/v3/detector", Image.new("RGB", (160, 128), (30, 30, 30))
+    image.paste((50, 200, 70), (50, 40, 100, 100))
+    checkpoint = load_detector(folder, str(tiny_trunk))
+    assert list(checkpoint.parts) == ["classifier", "segmenter", "detector", "retrained"]
+    for detector in (Detector(folder / "bundle"), torch_detector(folder / "bundle", checkpoint)):
+        found = detector.detect(image, proposals=[[47, 44, 104, 98], [0, 0, 40, 40]])
+        np.testing.assert_allclose(found.boxes, [[50.002, 47.363, 98.614, 96.675]], atol=0.01)
+        assert (found.labels, found.scores[0]) == (["block"], pytest.approx(0.989, abs=0.001))
