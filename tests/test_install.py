@@ -31,9 +31,11 @@ def test_the_wheel_refines_a_photo_builds_engines_and_names_missing_extras(root,
     run(*install, f"{wheel}[cpu]", cwd=tmp_path)
     boxes = json.loads(run(*refine, cwd=tmp_path).stdout)["boxes"]
     np.testing.assert_allclose(boxes, refiner.refine(photo, [[60, 60, 330, 460]]).boxes, atol=0.01)
+    detect = (tightbox, "detect", photo_file, "--model", root / "tests/stored/v3/detector/bundle", "--min-score", 0)
+    assert json.loads(run(*detect, cwd=tmp_path).stdout)["labels"]
     assert "torch" not in run(pip, "list", cwd=tmp_path).stdout
-    for command in (("train", "ubbr-finetune", "--data", "x.json"), ("export", "ubbr-fast", "--out", "x")):
-        message = run(tightbox, *command, cwd=tmp_path, ok=False).stderr
+    for command in ("train ubbr-finetune --data x.json", "export ubbr-fast --out x", "evaluate x --data x.json"):
+        message = run(tightbox, *command.split(), cwd=tmp_path, ok=False).stderr
         assert message.count("\n") == 1
         assert 'pip install "tightbox[train]"' in message
     message = run(tightbox, "refine-dataset", "x.json", "--out", "y.json", "--ray", cwd=tmp_path, ok=False).stderr
@@ -46,6 +48,8 @@ def test_the_wheel_refines_a_photo_builds_engines_and_names_missing_extras(root,
     for name in (
         "runtime/gpu/roi_align.cu",
         "training/weights/ubbr-fast.safetensors",
+        "training/weights/ts2c-voc07.safetensors",
+        "training/ts2c/fit.py",
         "training/recipes/ubbr-finetune.yaml",
         "runtime/py.typed",
         "runtime/cleaning/page.html",
