@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 import numpy as np
-from PIL import Image
+from PIL import ImageOps
 from reporting import print_table, save_json
 from tqdm import tqdm
 
@@ -23,7 +23,7 @@ from runtime.commands import PATH
 from runtime.datasets import Sample, read_dataset
 from runtime.drawing import draw_boxes
 from runtime.extras import require_extra
-from runtime.geometry import pairwise_iou
+from runtime.geometry import pairwise_iou, rescale
 from runtime.images import read_image
 
 with require_extra("bench"):
@@ -85,7 +85,8 @@ def recalls(miner: Miner, samples: Sequence[Sample]) -> dict[str, list[float]]:
 
 
 def draw_steps(miner: Miner, shown: Sequence[tuple[Path, str]], path: Path) -> None:
-    titles = ("class activation", "saliency", "pseudo-mask", "segmentation", "best by purity, and by TS²C")
+    """In a mask, white is foreground and grey is ignored. The orange box is the best by purity alone."""
+    titles = ("class activation", "saliency", "pseudo-mask", "segmentation", "mined box")
     figure = Figure(figsize=(11, 0.3 + 1.75 * len(shown)), layout="constrained")
     for row, (panels, (file, label)) in enumerate(
         zip(figure.subplots(len(shown), 5, squeeze=False), shown, strict=True)
@@ -97,10 +98,9 @@ def draw_steps(miner: Miner, shown: Sequence[tuple[Path, str]], path: Path) -> N
         maps += (np.where(mask == IGNORED, 0.5, mask > 0), lessons.confidences(photo, view)[0])
         for panel, values, colours in zip(panels, maps, ("magma", "magma", "gray", "magma"), strict=False):
             panel.imshow(values, colours, vmin=0, vmax=1, extent=(0, image.width, image.height, 0))
-        tight, pure = (each[0, :1] for each in best.values())
-        panels[4].imshow(
-            draw_boxes(image, pure, tight).resize((480, 480 * image.height // image.width), Image.Resampling.LANCZOS)
-        )
+        small = ImageOps.contain(image, (200, 160))
+        tight, pure = (rescale(each[0, :1], image.size, small.size) for each in best.values())
+        panels[4].imshow(draw_boxes(small, pure, tight))
         for panel, title in zip(panels, titles, strict=True):
             panel.set(xticks=[], yticks=[], title="" if row else title)
         panels[0].set_ylabel(label, parse_math=False)
