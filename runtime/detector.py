@@ -48,8 +48,14 @@ class Detector(Served):
         self._open(model, backend, threads, precision, device, engines)
         # On one kind of backend, the two can share a picture that is on the GPU.
         kind = "onnxruntime" if isinstance(backend, Backend) else self.backend
-        self.refiner = Refiner(refiner, kind, threads, precision=precision, device=device, engines=engines)
-        self._settings["refiner"] = None if refiner is None else str(self.refiner.bundle.folder)
+        helper = Refiner(refiner, kind, threads, precision=precision, device=device, engines=engines)
+        self._refiner: Refiner | None = helper
+        self._settings["refiner"] = None if refiner is None else str(helper.bundle.folder)
+
+    @property
+    def refiner(self) -> Refiner:
+        """The one that proposes and tightens."""
+        return self._unless_closed(self._refiner)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -81,16 +87,14 @@ class Detector(Served):
         Raises:
             InputError: The image, a proposal or an argument cannot be used.
         """
-        form, backend, bundle = BoxForm(box_format, units), self._backend, self.bundle
+        form, backend, refiner, bundle = BoxForm(box_format, units), self._backend, self.refiner, self.bundle
         check_count("top_k", top_k, 0, MAX_BOXES)
         if isinstance(min_score, bool) or not isinstance(min_score, Real) or not 0 <= float(min_score) <= 1:
             raise InputError(f"min_score must be a number from 0 to 1, not {min_score!r:.80}")
-        given = (
-            None if proposals is None else form.read(proposals.boxes if isinstance(proposals, Proposals) else proposals)
-        )
-        scene = self.refiner.scene_of(image, channel_order)
+        given = None if proposals is None else form.read(_boxes_of(proposals))
+        scene = refiner.scene_of(image, channel_order)
         if given is None:
-            boxes = self.refiner.propose(scene, bundle.proposals).boxes.astype(np.float64)
+            boxes = refiner.propose(scene, bundle.proposals).boxes.astype(np.float64)
         else:
             boxes = clip(form.to_pixels(given, scene.size), scene.size)
         scored = score_proposals(backend, bundle.resizing, scene.picture, boxes[sides(boxes).min(axis=1) > 0])
@@ -98,7 +102,7 @@ class Detector(Served):
             candidates(map(self._checked, scored), float(min_score)), scene.size, bundle.nms_iou, int(top_k)
         )
         if refine:  # Two boxes may end on one object.
-            found = found._replace(boxes=self.refiner.refine(scene, found.boxes).boxes)
+            found = found._replace(boxes=refiner.refine(scene, found.boxes).boxes)
             found = distinct(found, scene.size, bundle.nms_iou, int(top_k))
         rows = form.from_pixels(found.boxes, scene.size).astype(np.float32)
         return Detections(rows, found.scores.astype(np.float32), [bundle.labels[each] for each in found.classes])
@@ -117,4 +121,8 @@ class Detector(Served):
 
     def close(self) -> None:
         super().close()
-        self.refiner.close()
+        self._refiner = None
+
+
+def _boxes_of(proposals: Any) -> Any:
+    return proposals.boxes if isinstance(proposals, Proposals) else proposals

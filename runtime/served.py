@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from .backends import Backend, Options, open_backend
 from .bundle import AnyBundle
@@ -16,6 +16,7 @@ from .errors import BackendError, InputError
 from .gpu.engines import PRECISIONS
 
 _MAX_THREADS = 1024
+_Part = TypeVar("_Part")
 
 
 class Served(ABC):
@@ -62,9 +63,12 @@ class Served(ABC):
 
     @property
     def _backend(self) -> Backend:
-        if (backend := self._opened) is None:
+        return self._unless_closed(self._opened)
+
+    def _unless_closed(self, part: _Part | None) -> _Part:
+        if part is None:
             raise BackendError(f"this {type(self).__name__} is closed; make a new one")
-        return backend
+        return part
 
     def close(self) -> None:
         """Free the model. Calls that are under way finish first, and a scene holds it for as long as it is kept."""

@@ -31,7 +31,7 @@ def recipe(root, tiny_trunk, tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(tightbox, recipe, things):
     out = recipe.with_suffix("")
-    done = tightbox("train", recipe, "--data", things[0], "--out", out, "--mined-boxes", out / "mined.json")
+    done = tightbox("train", recipe, "--data", things[0], "--out", out, "--mined-boxes", out / "boxes.json")
     assert done.stdout == f"{out}/model.safetensors\n"
     return out
 
@@ -75,11 +75,11 @@ def test_it_finds_things_that_it_never_saw(tightbox, bundle, unseen):
 
 
 def test_the_mined_boxes_are_a_coco_file_of_the_right_boxes_that_is_never_overwritten(tightbox, recipe, run, things):
-    mined = read_dataset(run / "mined.json", things[0].with_name("images"))
+    mined = read_dataset(run / "boxes.json", things[0].with_name("images"))
     pairs = [(ours, truth) for ours, truth in zip(mined, read_dataset(things[1]), strict=True) if truth.labels]
     assert all(set(ours.labels) == set(truth.labels) for ours, truth in pairs)
     assert np.mean(np.hstack([pairwise_iou(truth.boxes, ours.boxes).max(axis=1) for ours, truth in pairs]) > 0.5) > 0.8
-    assert len(COCO(run / "mined.json").imgs) == 60
+    assert len(COCO(run / "boxes.json").imgs) == 60
     corrected = shutil.copy(things[1], run / "corrected.json")
     assert "Leaving" in tightbox("train", recipe, "--data", things[0], "--out", run, "--mined-boxes", corrected).stderr
     assert corrected.read_bytes() == things[1].read_bytes()
@@ -165,6 +165,13 @@ def test_threads_pickling_and_closing(detector, drawn):
             assert_same(found, detector.detect(drawn[0]))
     with pytest.raises(BackendError, match="this Detector is closed"):
         copy.detect(drawn[0])
+
+
+def test_a_call_that_is_under_way_outlives_closing(bundle, detector, drawn, monkeypatch):
+    closing = Detector(bundle)
+    propose = closing.refiner.propose
+    monkeypatch.setattr(closing.refiner, "propose", lambda *given: closing.close() or propose(*given))
+    assert_same(closing.detect(drawn[0], refine=True), detector.detect(drawn[0], refine=True))
 
 
 def test_the_command(tightbox, bundle, detector, drawn, unseen, tmp_path):

@@ -43,7 +43,7 @@ class RunFolder:
         self.path, self._recipe = path, recipe_to_dict(recipe)
         photos = [(photo.key, photo.present) for photo in labelled.photos]
         self._data = hashlib.sha256(json.dumps([photos, labelled.classes, sources]).encode()).hexdigest()
-        begun = [stage for stage in _SECTIONS if (path / f"{stage}.json").exists()]
+        begun = [stage for stage in _SECTIONS if self._settings_file(stage).exists()]
         unexplained = any(self.has_weights(stage) for stage in _SECTIONS if stage not in begun)
         if unexplained or (not begun and any((path / name).exists() for name in (WEIGHTS_FILE, STATE_FILE))):
             raise InputError(f"{str(path)!r} holds another model; choose another --out")
@@ -56,7 +56,7 @@ class RunFolder:
             logger.info("Keeping %s, which is finished.", file.name)
             tensors, header = read_tensors(file, _KIND)
             return tensors, header["facts"]
-        write_atomically(file.with_suffix(".json"), json.dumps(self._settings(stage), indent=2).encode())
+        write_atomically(self._settings_file(stage), json.dumps(self._settings(stage), indent=2).encode())
         tensors, facts = make()
         write_tensors(file, _KIND, tensors, {"facts": facts})
         self.state_file(stage).unlink(missing_ok=True)
@@ -68,18 +68,19 @@ class RunFolder:
     def state_file(self, stage: str) -> Path:
         return self.path / f"{stage}.{STATE_FILE}"
 
+    def _settings_file(self, stage: str) -> Path:
+        return self.path / f"{stage}.settings.json"
+
     def _settings(self, stage: str) -> dict[str, Any]:
         chosen = {f"{name}.{key}": value for name in _SECTIONS[stage] for key, value in self._recipe[name].items()}
         return {**chosen, "data": self._data}
 
     def _check(self, stage: str) -> None:
-        file, wanted = self.path / f"{stage}.json", self._settings(stage)
+        file, wanted = self._settings_file(stage), self._settings(stage)
         try:
             saved = dict(json.loads(file.read_bytes()))
         except (TypeError, ValueError) as error:
             raise InputError(f"{str(file)!r} is damaged ({one_line(error)}); choose another --out") from error
-        if "data" not in saved:
-            raise InputError(f"{str(file)!r} is not a training run's, and would be lost; choose another --out")
         for key, value in saved.items():
             if wanted.get(key) != value:
                 cause = "other data" if key == "data" else f"{key} = {value!r}"
