@@ -13,12 +13,14 @@ from PIL import Image, ImageOps
 from pycocotools.coco import COCO
 from shapes import draw_things, write_things
 
+from export.bundling import export_detector
 from runtime import BackendError, BundleError, Detector, InputError, Refiner, detecting
 from runtime.backends import tensorrt as tensorrt_backend
 from runtime.datasets import read_dataset
 from runtime.geometry import pairwise_iou
 from runtime.gpu.rewriting import rewrite
 from runtime.gpu.tensorrt_api import import_tensorrt
+from training.ts2c.checkpoint import load_detector
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +39,17 @@ def run(tightbox, recipe, things):
 
 
 @pytest.fixture(scope="module")
-def bundle(tightbox, run):
+def trained(tightbox, run):
     tightbox("export", run, "--out", run.with_name("bundle"))
     return run.with_name("bundle")
+
+
+@pytest.fixture(scope="module")
+def bundle(root, tiny_trunk, tmp_path_factory):
+    """Today's export of stored weights. No two runs give the same ones, as Selective Search ranks partly at random."""
+    out = tmp_path_factory.mktemp("stored") / "bundle"
+    export_detector(load_detector(root / "tests/stored/v3/detector", str(tiny_trunk)), out)
+    return out
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +75,9 @@ def assert_same(found, expected, atol=1e-3):
     np.testing.assert_allclose(found.scores, expected.scores, atol=1e-3)
 
 
-def test_it_finds_things_that_it_never_saw(tightbox, bundle, unseen):
+def test_it_finds_things_that_it_never_saw(tightbox, trained, unseen):
     own, searched, tightened = (
-        json.loads(tightbox("evaluate", bundle, "--data", unseen, *options).stdout)
+        json.loads(tightbox("evaluate", trained, "--data", unseen, *options).stdout)
         for options in ([], ["--proposals", "selective-search"], ["--refine"])
     )
     assert min(each[measure] for each in (own, searched) for measure in ("mAP", "CorLoc")) > 80
@@ -229,8 +239,8 @@ def test_the_fp16_graphs_keep_boxes_and_scores(detector, drawn):
     np.testing.assert_allclose(answers[0][1], answers[1][1], atol=0.01)
 
 
-def test_the_latency_and_parity_benchmarks(run_benchmark, bundle, run, unseen):
-    model = "--model", bundle, "--checkpoint", run
+def test_the_latency_and_parity_benchmarks(run_benchmark, trained, run, unseen):
+    model = "--model", trained, "--checkpoint", run
     rows = run_benchmark("latency", *model, "--size", "160x120", "--boxes", 10, "--repeats", 1)["rows"]
     assert [row["backend"] for row in rows] == ["onnxruntime", "pytorch"]
     assert list(rows[0]["ms"]) == ["decode", "Selective Search", "detect, own proposals", "detect"]
