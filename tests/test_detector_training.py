@@ -117,6 +117,11 @@ def test_saved_proposals_are_recorded_and_a_time_budget_ends_each_stage(fit, few
     assert checkpoint.history["detector"]["steps"] == 1
 
 
+def test_a_small_set_gets_fewer_steps():
+    recipe = load_recipe("ts2c-voc07")
+    assert [recipe.train.steps_for(recipe.retrain.steps, photos) for photos in (20, 500, 2500)] == [600, 2500, 8000]
+
+
 def test_the_papers_recipe_has_its_trunk_and_schedule():
     recipe, trunk = load_recipe("ts2c-paper"), Vgg()
     rates = [

@@ -18,6 +18,7 @@ train:
   weight_decay: 0.05
   warmup_steps: 50
   batch_size: 2
+  epochs: 10 # This shortens only a small set's run, which gains nothing from more.
 classifier:
   steps: 5000
   lr: 2.0e-3

@@ -143,7 +143,7 @@ class _Run:
         def make() -> Made:
             stages = PARTS if self.mines and recipe.model.frozen else ("detector", "retrained")
             share = schedule.steps / sum(self.schedules[each].steps for each in stages)
-            steps, minutes = min(schedule.steps, recipe.train.steps or schedule.steps), recipe.train.minutes
+            steps, minutes = recipe.train.steps_for(schedule.steps, len(self.photos)), recipe.train.minutes
             stage = Stage(name, parts, losses, self.photos, steps, minutes and minutes * share, rate_of)
             facts = stage.run(recipe.train, self.fabric, self.folder.state_file(name))
             return parts.state_dict(), facts
