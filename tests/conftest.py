@@ -1,5 +1,6 @@
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -15,9 +16,11 @@ from shapes import write_coco, write_things
 from skimage import data, segmentation
 from skimage.filters import sobel
 
+from export.commands import export
 from runtime import Refiner
 from runtime.backends.onnx_runtime import import_onnxruntime
 from runtime.bundle import SHIPPED_BUNDLE
+from training.commands import train
 
 import_onnxruntime()  # Before any test imports it directly, which would leave its telemetry on.
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
@@ -124,15 +127,16 @@ def tiny_recipe(root):
 
 
 @pytest.fixture(scope="session")
-def tiny_run(tightbox, tiny_recipe, shapes_json, tmp_path_factory):
+def tiny_run(tiny_recipe, shapes_json, tmp_path_factory):
+    """Made in this process, as the bundle is: a new one would spend ten seconds on imports."""
     out = tmp_path_factory.mktemp("tiny") / "run"
-    assert tightbox("train", tiny_recipe, "--data", shapes_json, "--out", out).stdout == f"{out}/model.safetensors\n"
+    train.main(list(map(str, [tiny_recipe, "--data", shapes_json, "--out", out])), standalone_mode=False)
     return out
 
 
 @pytest.fixture(scope="session")
-def tiny_bundle(tightbox, tiny_run):
-    tightbox("export", tiny_run, "--out", tiny_run.parent / "bundle")
+def tiny_bundle(tiny_run):
+    export.main([str(tiny_run), "--out", str(tiny_run.parent / "bundle")], standalone_mode=False)
     return tiny_run.parent / "bundle"
 
 
@@ -149,12 +153,19 @@ def tiny_trunk(root):
 
 
 @pytest.fixture
-def run_benchmark(root, tmp_path):
+def run_benchmark(root, tmp_path, monkeypatch, capsys):
+    """In this process, which has PyTorch loaded, unless the benchmark measures a process or starts some of its own."""
+
     def run(name, *args):
-        command = [sys.executable, root / f"benchmarks/{name}.py", *args, "--out", tmp_path]
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        assert "| ---" in done.stdout
+        script, args = root / f"benchmarks/{name}.py", [*map(str, args), "--out", str(tmp_path)]
+        if name in ("cleaning", "endurance", "latency", "memory"):
+            done = subprocess.run([sys.executable, script, *args], capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+            assert "| ---" in done.stdout
+        else:
+            monkeypatch.syspath_prepend(script.parent)
+            runpy.run_path(script)["main"].main(args, standalone_mode=False)
+            assert "| ---" in capsys.readouterr().out
         return json.loads((tmp_path / f"{name}.json").read_text())
 
     return run

@@ -17,7 +17,7 @@ def edit_manifest(folder, change):
     [
         (lambda m: m.update(format_version=4, graphs=None), "version 4, newer.*upgrade tightbox"),
         (lambda m: m.update(format_version="one"), "damaged manifest.json"),
-        (lambda m: m.update(task="detect"), "task 'detect'"),
+        (lambda m: m.update(task="segment"), "task 'segment'"),
         (lambda m: m.pop("preprocessing"), "has no 'preprocessing'"),
         (lambda m: m["graphs"].pop("head"), "has no 'head'"),
         (lambda m: m["graphs"].pop("closeup"), "has no 'closeup'"),

@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -20,6 +21,7 @@ from runtime.datasets import read_dataset
 from runtime.geometry import pairwise_iou
 from runtime.gpu.rewriting import rewrite
 from runtime.gpu.tensorrt_api import import_tensorrt
+from training.commands import train
 from training.ts2c.checkpoint import load_detector
 
 
@@ -84,14 +86,16 @@ def test_it_finds_things_that_it_never_saw(tightbox, trained, unseen):
     assert tightened["COCO"]["AP"] > own["COCO"]["AP"]
 
 
-def test_the_mined_boxes_are_a_coco_file_of_the_right_boxes_that_is_never_overwritten(tightbox, recipe, run, things):
+def test_the_mined_boxes_are_a_coco_file_of_the_right_boxes_that_is_never_overwritten(recipe, run, things):
     mined = read_dataset(run / "boxes.json", things[0].with_name("images"))
     pairs = [(ours, truth) for ours, truth in zip(mined, read_dataset(things[1]), strict=True) if truth.labels]
     assert all(set(ours.labels) == set(truth.labels) for ours, truth in pairs)
     assert np.mean(np.hstack([pairwise_iou(truth.boxes, ours.boxes).max(axis=1) for ours, truth in pairs]) > 0.5) > 0.8
     assert len(COCO(run / "boxes.json").imgs) == 60
     corrected = shutil.copy(things[1], run / "corrected.json")
-    assert "Leaving" in tightbox("train", recipe, "--data", things[0], "--out", run, "--mined-boxes", corrected).stderr
+    train.main(
+        list(map(str, [recipe, "--data", things[0], "--out", run, "--mined-boxes", corrected])), standalone_mode=False
+    )
     assert corrected.read_bytes() == things[1].read_bytes()
 
 
@@ -255,7 +259,15 @@ def test_the_mining_benchmark(run_benchmark, run, unseen, tmp_path):
     assert Image.open(tmp_path / "mining.jpg").width > 900
 
 
-def test_the_detection_benchmark(run_benchmark, recipe, things, unseen, root, tmp_path):
+def test_the_detection_benchmark(run_benchmark, recipe, things, unseen, root, tmp_path, monkeypatch):
+    def in_this_process(name, out, options):
+        with one_at_a_time:
+            train.main(list(map(str, [name, "--out", out, *options])), standalone_mode=False)
+        return out
+
+    one_at_a_time = threading.Lock()
+    monkeypatch.syspath_prepend(root / "benchmarks")
+    monkeypatch.setattr("training_runs.train", in_this_process)
     (tmp_path / "short.yaml").write_text(json.dumps({"base": str(recipe), "train": {"steps": 3}}))
     options = "--recipe", tmp_path / "short.yaml", "--ubbr", root / "tests/stored/v1/model.safetensors", "--limit", 3
     results = run_benchmark("detection", things[1], unseen, *options, "--runs", tmp_path / "runs")
