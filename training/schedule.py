@@ -11,6 +11,19 @@ from .recipe import TrainRecipe
 _LAST_DROP = 3
 
 
+def spent(step: int, steps: int, seconds: float, minutes: float | None) -> float:
+    """The share that is spent of the steps or of the minutes, whichever is more."""
+    return max(step / steps, seconds / 60 / (minutes or math.inf))
+
+
+def warmup(step: int, steps: int) -> float:
+    return min(1.0, (step + 1) / (steps + 1))
+
+
+def cosine(done: float) -> float:
+    return (1 + math.cos(math.pi * min(1.0, done))) / 2
+
+
 @dataclass
 class Progress:
     """Saved with the training state. Time is part of it, so a budget spans every resumed stretch of a run."""
@@ -21,17 +34,14 @@ class Progress:
     drops: int = 0
 
     def fraction(self, step: int, recipe: TrainRecipe) -> float:
-        """The share that is spent of the steps or of the minutes, whichever is more."""
-        return max(step / recipe.steps, self.seconds / 60 / (recipe.minutes or math.inf))
+        return spent(step, recipe.steps, self.seconds, recipe.minutes)
 
     def finished(self, step: int, recipe: TrainRecipe) -> bool:
         return self.drops >= _LAST_DROP or self.fraction(step, recipe) >= 1
 
     def lr_factor(self, step: int, recipe: TrainRecipe) -> float:
-        warmup = min(1.0, (step + 1) / (recipe.warmup_steps + 1))
-        if recipe.schedule == "plateau":
-            return warmup * 0.1**self.drops
-        return warmup * (1 + math.cos(math.pi * min(1.0, self.fraction(step, recipe)))) / 2
+        decay = 0.1**self.drops if recipe.schedule == "plateau" else cosine(self.fraction(step, recipe))
+        return warmup(step, recipe.warmup_steps) * decay
 
     def record(self, val_loss: float, recipe: TrainRecipe) -> bool:
         """Take an epoch's validation loss, and say whether it is the best so far."""

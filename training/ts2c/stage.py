@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -22,6 +21,7 @@ from tqdm import tqdm
 from runtime.errors import InputError
 
 from .. import resume
+from ..schedule import cosine, spent, warmup
 from .labels import Photo
 from .recipe import TrainRecipe
 
@@ -99,7 +99,7 @@ class Stage:
         return found
 
     def _fraction(self, step: int, seconds: float) -> float:
-        return max(step / self.steps, seconds / 60 / (self.minutes or math.inf))
+        return spent(step, self.steps, seconds, self.minutes)
 
     def _optimizer(self, recipe: TrainRecipe) -> torch.optim.Optimizer:
         by_rate = defaultdict(list)
@@ -113,10 +113,8 @@ class Stage:
 
 
 def lr_factor(step: int, done: float, recipe: TrainRecipe) -> float:
-    warmup = min(1.0, (step + 1) / (recipe.warmup_steps + 1))
-    if recipe.schedule == "step":
-        return warmup * (1.0 if done < _LATE else 0.1)
-    return warmup * (1 + math.cos(math.pi * done)) / 2
+    decay = cosine(done) if recipe.schedule == "cosine" else 1.0 if done < _LATE else 0.1
+    return warmup(step, recipe.warmup_steps) * decay
 
 
 @lru_cache(maxsize=1)
