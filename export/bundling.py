@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from runtime import InputError, Refiner
+from runtime import Refiner
 from runtime.backends import Options
 from runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from runtime.bundles.manifest import Defaults, read_detector_bundle, write_bundle, write_detector_bundle
-from runtime.priors import MOVING
+from runtime.bundles.manifest import read_detector_bundle, write_detector_bundle
 from runtime.system.cpus import usable_cpus
+from training.engine.torch_backend import TorchBackend
 from training.recipes.loader import recipe_to_dict
-from training.recipes.ubbr_schema import RefinerRecipe
 from training.ts2c.checkpoint import DetectorCheckpoint
 from training.ubbr.checkpoint import Checkpoint
-from training.ubbr.model.closeup import CONTEXT, CloseUpNet
+from training.ubbr.live_refiner import write_refiner_bundle
 
 from .draft import check_difference, draft_bundle, provenance_of
 from .graphs import export_detector_graphs, export_graphs
@@ -28,7 +26,6 @@ from .parity import (
     largest_differences,
     proposer_difference,
 )
-from .torch_backend import TorchBackend
 
 
 def export_bundle(checkpoint: Checkpoint, out: str | Path, overwrite: bool = False) -> float:
@@ -36,9 +33,7 @@ def export_bundle(checkpoint: Checkpoint, out: str | Path, overwrite: bool = Fal
     model, recipe = checkpoint.model.eval(), checkpoint.recipe
     with draft_bundle(model, out, overwrite) as draft:
         provenance = provenance_of(recipe_to_dict(recipe), checkpoint.history, "timm")
-        defaults = Defaults(recipe.refine.iterations, recipe.refine.settle_iou, recipe.refine.min_side)
-        closeup = None if model.closeup is None else _closeup_settings(model.closeup, recipe)
-        write_bundle(draft, export_graphs(model), model.resizing, defaults, closeup, provenance)
+        write_refiner_bundle(draft, export_graphs(model), model, recipe, provenance)
         reference, exported = Refiner(draft, TorchBackend(model)), Refiner(draft, "onnxruntime")
         difference = max(largest_differences(reference, exported, drawn_cases(), passes=3).same_start)
         check_difference(difference, TOLERANCE_PX, "px")
@@ -69,29 +64,3 @@ def export_detector(
         check_difference(box_error, TOLERANCE_PX, "px")
         check_difference(score_error, TOLERANCE_OF_SCORES, "in score")
     return box_error
-
-
-def _closeup_settings(closeup: CloseUpNet, recipe: RefinerRecipe) -> dict[str, Any]:
-    """The manifest's section on the close-up stage. Priors lose the kinds of error that it was never trained on."""
-    counts = dict(zip(MOVING, closeup.counts.round().long().tolist(), strict=True))
-    trained_kinds = {kind for kind in MOVING if any(counts[kind])}
-    priors = {
-        name: {kind: weight for kind, weight in weights.items() if kind in trained_kinds | {"exact"}}
-        for name, weights in {"default": recipe.boxes.kinds, **recipe.refine.priors}.items()
-        if trained_kinds & set(weights)
-    }
-    if "default" not in priors:
-        raise InputError(
-            "the close-up stage has not yet trained on any kind of box in the default prior; train it more"
-        )
-    return {
-        "size": closeup.size,
-        "context": CONTEXT,
-        "min_far": recipe.refine.min_far,
-        "second_opinion": recipe.refine.second_opinion,
-        "caution": recipe.refine.caution,
-        "min_gain": recipe.refine.min_gain,
-        "priors": priors,
-        "bins": closeup.bins.tolist(),
-        "counts": counts,
-    }

@@ -37,6 +37,8 @@ def export_graphs(model: UBBR) -> dict[str, bytes]:
         example, count = boxes
         tiles = torch.zeros(len(example), 50, 60, 3, dtype=torch.uint8), {**count, 1: Dim("height"), 2: Dim("width")}
         inputs = {"tiles": tiles, **{name: (example.clone(), count) for name in ("boxes", "given", "bounds")}}
+        if model.closeup.neighbours:
+            inputs["neighbours"] = example[:, None].repeat(1, model.closeup.neighbours, 1), count
         graphs["closeup"] = (_with_node(model.closeup), inputs)
     if model.seeder is not None:
         graphs["seeder"] = (model.seeder, {"features": features})

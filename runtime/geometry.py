@@ -20,6 +20,12 @@ def box_sizes(boxes: Boxes) -> Boxes:
     return boxes[..., 2:] - boxes[..., :2]
 
 
+def enlarged(boxes: Boxes, factor: float | Floats) -> Boxes:
+    """The boxes scaled about their centres."""
+    growth = box_sizes(boxes) * (factor - 1) / 2
+    return boxes + np.concatenate([-growth, growth], axis=-1)
+
+
 def area(boxes: Boxes) -> Boxes:
     """Area of each box, and 0 for one that is inside out."""
     return np.maximum(boxes[..., 2] - boxes[..., 0], 0) * np.maximum(boxes[..., 3] - boxes[..., 1], 0)

@@ -14,12 +14,16 @@ from .errors import InputError, one_line
 from .geometry import Boxes, Floats, Size, box_sizes
 from .system.atomic_write import write_atomically
 
-Kind = Literal["exact", "near", "sloppy", "shaky", "rough", "proposal"]
-KINDS: tuple[Kind, ...] = ("exact", "near", "sloppy", "shaky", "rough", "proposal")
+Kind = Literal["exact", "near", "sloppy", "shaky", "crowd", "scaled", "rough", "proposal"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 """The kinds of error that the close-up stage tells apart, in the order of its outputs.
 
-No error; slight; too large; some sides right and some wrong; far off at random; far off, on edges in the image.
+No error; slight; too large; some sides right and some wrong; as a crowd worker draws; the right centre and shape at
+the wrong size; far off at random; far off, on edges in the image.
 """
+
+LATER_KINDS = ("crowd", "scaled")
+"""The kinds that priors of format 1, and bundles and checkpoints of formats 2 and 3, do not have."""
 
 MOVING = KINDS[1:]
 """The moving kinds. Each has a distribution for each side. An exact box needs none."""
@@ -27,7 +31,7 @@ MOVING = KINDS[1:]
 FAR = ("rough", "proposal")
 """The object may lie partly outside the close-up of such a box, so the first stage moves it for a second one."""
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KNOTS = np.array([-50, -35, -25, -18, -12, -8, -5, -2.5, 0, 2.5, 5, 8, 12, 16, 20, 25, 35, 50, 75]) / 100
 """Offsets of a true side, inward from the given one and in box sides, at which a tilt has its values."""
 TILTS_SHAPE = (len(MOVING), 4, len(KNOTS))
@@ -140,7 +144,10 @@ class Prior:
 
 
 def _parse(document: Any) -> Prior:
-    tilts = np.array([document["tilts"][kind] for kind in MOVING], np.float64)
+    stored = document["tilts"]
+    if document["format_version"] == 1:
+        stored = dict.fromkeys(LATER_KINDS, np.ones(TILTS_SHAPE[1:])) | stored
+    tilts = np.array([stored[kind] for kind in MOVING], np.float64)
     if tilts.shape != TILTS_SHAPE or not ((tilts >= 1e-12) & (tilts <= 1e12)).all():
         raise ValueError(f"each kind's tilts must be 4 rows of {len(KNOTS)} positive numbers")
     offsets = tuple(np.array(document["offsets"], np.float64).reshape(4).tolist())

@@ -87,4 +87,6 @@ def input_shapes(bundle: AnyBundle, channels: int, spatial_scale: float) -> dict
         side = largest_tile(bundle.closeup)
         tiles = ShapeRange((1, 2, 2, 3), (TYPICAL_BATCH_SIZE, side, side, 3), (MAX_BATCH_SIZE, side, side, 3))
         shapes["closeup"] = {"tiles": tiles, "boxes": boxes, "given": boxes, "bounds": boxes}
+        if slots := bundle.closeup.neighbours:
+            shapes["closeup"]["neighbours"] = ShapeRange(*[(count, slots, 4) for count in batch_sizes])
     return shapes

@@ -16,10 +16,10 @@ import numpy as np
 from ..errors import BundleError, one_line
 from ..geometry import Floats
 from ..inputs.resizing import Resizing
-from ..priors import MOVING, Prior
+from ..priors import KINDS, LATER_KINDS, MOVING, Prior
 from .registry import bundle_folder
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "manifest.json"
 _REPAIR_HINT = "copy the bundle again, or rebuild it with 'tightbox export'"
 
@@ -44,6 +44,10 @@ class CloseUpSettings:
     """The crop's width and height, in pixels."""
     context: float
     """The crop's size as a multiple of the box's size."""
+    neighbours: int
+    """How many of the caller's other boxes the graph takes with each box. With 0, it has no such input."""
+    in_graph: np.ndarray
+    """(kinds,): whether the graph has outputs for each kind of error."""
     bins: Floats
     """(bins,), increasing: each bin's offset inward from a box's edge, as a fraction of its width or height."""
     trained: Floats
@@ -216,7 +220,7 @@ def _parse_shared(manifest: dict[str, Any], names: list[str]) -> tuple[Resizing,
 
 
 def _parse_refiner(folder: Path, manifest: dict[str, Any], digest: str) -> AnyBundle:
-    closeup = None if manifest.get("closeup") is None else _parse_closeup(manifest["closeup"])
+    closeup = None if manifest.get("closeup") is None else _parse_closeup(manifest)
     names = ["encoder", "head"]
     if closeup:
         names.append("closeup")
@@ -241,9 +245,10 @@ def _parse_detector(folder: Path, manifest: dict[str, Any], digest: str) -> AnyB
     )
 
 
-def _parse_closeup(section: dict[str, Any]) -> CloseUpSettings:
-    bins = np.array(section["bins"], float)
-    counts = np.array([section["counts"][kind] for kind in MOVING], float)
+def _parse_closeup(manifest: dict[str, Any]) -> CloseUpSettings:
+    section, is_early = manifest["closeup"], manifest["format_version"] < 4
+    bins, missing = np.array(section["bins"], float), LATER_KINDS if is_early else ()
+    counts = np.array([np.zeros_like(bins) if kind in missing else section["counts"][kind] for kind in MOVING], float)
     if not (np.isfinite(bins).all() and np.isfinite(counts).all() and counts.any()):
         raise ValueError("the close-up's bins and counts must be finite numbers, and some counts above 0")
     if counts.shape != (len(MOVING), *bins.shape) or not ((np.diff(bins) > 0).all() and (counts >= 0).all()):
@@ -253,6 +258,8 @@ def _parse_closeup(section: dict[str, Any]) -> CloseUpSettings:
     return CloseUpSettings(
         _number(section, "size", int, 1, 1024),
         _number(section, "context", int | float, 1, 8),
+        0 if is_early else _number(section, "neighbours", int, 0, 64),
+        ~np.isin(KINDS, missing),
         bins,
         counts / counts.sum(axis=1, keepdims=True),
         known,

@@ -9,7 +9,8 @@ import numpy as np
 from ..backends.host_image import reduced_regions
 from ..bundles.graphs import MAX_TILE_SHRINK, largest_tile
 from ..bundles.manifest import CloseUpSettings
-from ..geometry import Boxes, Floats, Mask, box_sizes
+from ..geometry import Boxes, Floats, Mask, enlarged
+from ..priors import KINDS, MOVING
 from .blank import find_blank, may_be_blank
 from .scene import Scene
 
@@ -26,30 +27,39 @@ class CloseUpOutput(NamedTuple):
     """(N,): there is nothing in the box, or just around it."""
 
 
-def run_closeup(scene: Scene, settings: CloseUpSettings, crop_boxes: Boxes, given: Boxes) -> CloseUpOutput:
+def run_closeup(
+    scene: Scene, settings: CloseUpSettings, crop_boxes: Boxes, given: Boxes, neighbours: Boxes | None = None
+) -> CloseUpOutput:
     """Run it on a crop around each of one or more boxes that lie inside the image.
 
     `given` holds the caller's box for each crop. The two differ once the first stage has moved a box.
+    `neighbours` is as from `nearest_neighbours`. Without it, each box is taken to be alone.
     """
-    step = scene.backend.batch_size
-    batches = [
-        _run_batch(scene, settings, crop_boxes[start : start + step], given[start : start + step])
-        for start in range(0, len(crop_boxes), step)
-    ]
-    kinds, sides, blank = map(np.concatenate, zip(*batches, strict=True))
-    return CloseUpOutput(kinds.astype(np.float64), sides.astype(np.float64), blank)
+    count, step = len(given), scene.backend.batch_size
+    if neighbours is None:
+        neighbours = np.zeros((count, settings.neighbours, 4))
+    kinds, blank = np.zeros((count, len(KINDS))), np.empty(count, bool)
+    sides = np.full((count, len(MOVING), 4, len(settings.bins)), 1 / len(settings.bins))
+    for start in range(0, count, step):
+        rows = slice(start, start + step)
+        output = _run_batch(scene, settings, crop_boxes[rows], given[rows], neighbours[rows])
+        kinds[rows, settings.in_graph], sides[rows, settings.in_graph[1:]], blank[rows] = output
+    return CloseUpOutput(kinds, sides, blank)
 
 
-def _run_batch(scene: Scene, settings: CloseUpSettings, crop_boxes: Boxes, given: Boxes) -> CloseUpOutput:
+def _run_batch(
+    scene: Scene, settings: CloseUpSettings, crop_boxes: Boxes, given: Boxes, neighbours: Boxes
+) -> CloseUpOutput:
     backend, image = scene.backend, scene.image
-    context = box_sizes(crop_boxes) * (settings.context - 1) / 2
-    windows = crop_boxes + np.hstack([-context, context])
+    windows = enlarged(crop_boxes, settings.context)
     regions, factors = reduced_regions(windows, image.size, settings.size * MAX_TILE_SHRINK, border=1)
     tiles = image.tiles(regions, factors, largest_tile(settings))
 
     scale, origin = np.tile(factors, 2), np.tile(regions[:, :2], 2)
     in_image = {"boxes": crop_boxes, "given": given, "bounds": np.array([0, 0, *image.size])}
     on_tiles = {name: (boxes / scale - origin).astype(np.float32) for name, boxes in in_image.items()}
+    if settings.neighbours:
+        on_tiles["neighbours"] = (neighbours / scale[:, None] - origin[:, None]).astype(np.float32)
     outputs = backend.run("closeup", tiles=tiles, **on_tiles)
 
     # Tiles on a GPU stay there, so every box takes the full check.

@@ -32,10 +32,16 @@ class Inference(NamedTuple):
 
 
 def infer(
-    scene: Scene, settings: CloseUpSettings, defaults: Defaults, prior: Prior, given: Boxes, iterations: int | None
+    scene: Scene,
+    settings: CloseUpSettings,
+    defaults: Defaults,
+    prior: Prior,
+    given: Boxes,
+    neighbours: Boxes,
+    iterations: int | None,
 ) -> Inference:
     """For boxes that lie inside the image. With `iterations`, every box gets that many first-stage passes."""
-    state = _State(scene, settings, prior, given)
+    state = _State(scene, settings, prior, given, neighbours)
     rule = defaults if iterations is None else forced(iterations)
     if rule.iterations:
         min_far = settings.min_far if iterations is None else 0
@@ -63,15 +69,15 @@ def _follow_with_closeup(state: _State, rows: Rows, rule: Defaults) -> None:
 class _State:
     """What is known so far of some boxes. The kinds' probabilities and the prior always refer to the caller's box."""
 
-    def __init__(self, scene: Scene, settings: CloseUpSettings, prior: Prior, given: Boxes) -> None:
-        self.scene, self.settings, self.given = scene, settings, given
+    def __init__(self, scene: Scene, settings: CloseUpSettings, prior: Prior, given: Boxes, neighbours: Boxes) -> None:
+        self.scene, self.settings, self.given, self.neighbours = scene, settings, given, neighbours
         self.free = free_sides(given, scene.size)[:, None, :, None]
         tilts_at_bins = tilt_at(prior.tilts, settings.bins)
         # Scaled so that a tilt moves weight within its kind, and does not add weight to it.
         scale = 1 / (tilts_at_bins * settings.trained[:, None]).sum(axis=2, keepdims=True)
         self.tilts = prior.tilts * scale
 
-        output = run_closeup(scene, settings, given, given)
+        output = run_closeup(scene, settings, given, given, neighbours)
         self.blank, self.no_object = output.blank, output.blank.copy()
         self.sides = output.sides * np.where(self.free, tilts_at_bins * scale, 1)
         self.kinds = (output.kinds * prior.shares + 1e-60) * settings.known
@@ -97,7 +103,7 @@ class _State:
         positions = crop_boxes[..., None] + inward(crop_boxes)[..., None] * self.settings.bins
         offsets = (positions - given[..., None]) / inward(given)[..., None]
         tilts = np.where(self.free[rows], tilt_at(self.tilts[_FAR], offsets[:, None]), 1)
-        output = run_closeup(self.scene, self.settings, crop_boxes, given)
+        output = run_closeup(self.scene, self.settings, crop_boxes, given, self.neighbours[rows])
         self.sides[rows, _FAR] = output.sides[:, _FAR] * tilts
         self.crop_boxes[rows, _FAR] = crop_boxes[:, None]
         self.no_object[rows] &= output.blank

@@ -1,7 +1,8 @@
-"""The rule for neighbours: two boxes that came in on different objects never end on one, and none swallows another.
+"""Neighbours: two boxes that came in on different objects never end on one, and none swallows another.
 
-The model refines each box alone, so on touching objects two boxes may both take the clump. This module finds such
-moves and has them made again. Its work follows the number of boxes that overlap, not the square of their number.
+The model is shown each box's nearest neighbours, and mostly splits a clump by itself. The rule here is the guarantee:
+it finds the moves that are still at fault and has them made again. The work follows the number of boxes that overlap,
+not the square of their number.
 """
 
 from __future__ import annotations
@@ -13,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..geometry import Boxes, Mask, Rows, area, box_sizes, intersection, iou
+from ..geometry import Boxes, Mask, Rows, area, box_sizes, enlarged, intersection, iou
 
 _DUPLICATE_IOU = 0.5  # Boxes that overlap this much going in may be on one object, and ignore each other.
+_REACH = 1.5  # The model is shown boxes that reach into this multiple of a box.
 _MERGED_IOU = 0.65
 _SWALLOWED, _MIN_BITE = 0.75, 0.2  # Fractions of the neighbour's area that lie inside the box.
 _SMALL = 0.6  # Of the box. A neighbour that is smaller may be nested in it.
@@ -34,6 +36,23 @@ class Separated(NamedTuple):
     boxes: Boxes
     blocked: Mask
     """The boxes that a neighbour kept from their first answer."""
+
+
+def nearest_neighbours(boxes: Boxes, others: Boxes, count: int) -> Boxes:
+    """(N, count, 4): the `others` that overlap most with each box's surroundings. Spare places hold empty boxes.
+
+    A box's duplicates are left out, so `others` may include the box itself.
+    """
+    nearest = np.zeros((len(boxes), count, 4), boxes.dtype)
+    if not (len(boxes) and len(others) and count):
+        return nearest
+    surroundings = enlarged(boxes, _REACH)
+    for rows, columns in _nearby(surroundings, others):
+        candidates = others[columns]
+        overlaps = iou(surroundings[rows, None], candidates) * (iou(boxes[rows, None], candidates) < _DUPLICATE_IOU)
+        best = np.argsort(-overlaps, axis=1, kind="stable")[:, :count]
+        nearest[rows, : best.shape[1]] = candidates[best] * (np.take_along_axis(overlaps, best, axis=1) > 0)[..., None]
+    return nearest
 
 
 def separate(given: Boxes, refined: Boxes, retry: Retry | None = None) -> Separated:

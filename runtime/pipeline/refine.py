@@ -15,7 +15,7 @@ from .closeup import MIN_SIDE
 from .first_stage import forced
 from .gate import apply_gate
 from .inference import infer
-from .neighbours import Allowed, separate
+from .neighbours import Allowed, nearest_neighbours, separate
 from .posterior import Posterior
 from .scene import Scene
 
@@ -79,14 +79,16 @@ def _refine_with_both_stages(
     quality, input_quality = np.zeros((2, len(boxes)))
     blank, no_object, blocked = np.zeros((3, len(boxes)), bool)
     moved = _MovedBoxes(settings, iterations, len(boxes))
+    others = given[:0] if independent else given[large_enough]
 
     for prior, members in groups:
         assert prior is not None
         usable = np.flatnonzero(members & large_enough)
         for start in range(0, len(usable), MAX_BATCH_SIZE):
             rows = usable[start : start + MAX_BATCH_SIZE]
+            neighbours = nearest_neighbours(given[rows], others, settings.neighbours)
             posterior, blank[rows], no_object[rows] = infer(
-                scene, settings, bundle.defaults, prior, given[rows], iterations
+                scene, settings, bundle.defaults, prior, given[rows], neighbours, iterations
             )
             stays = no_object[rows, None] & (iterations is None)
             refined[rows] = np.where(stays, given[rows], apply_gate(posterior, settings, iterations))

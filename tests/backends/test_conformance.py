@@ -48,7 +48,7 @@ def registered_case(backend_class, precision):
 def open_pytorch(device, monkeypatch):
     import torch
 
-    from export.torch_backend import TorchBackend
+    from training.engine.torch_backend import TorchBackend
     from training.ubbr.checkpoint import load_checkpoint
 
     if device == "cuda":

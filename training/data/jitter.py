@@ -15,6 +15,7 @@ _SIDE_MOVES = {"sloppy": (-0.05, 0.25), "near": (-0.08, 0.08), "shaky": (-0.25, 
 _STEADY_SIDES = 0.4  # The fraction of a shaky box's sides that move a tenth as far.
 _MAX_SCALING = 0.4
 _MIN_CROWD_IOU = 0.3
+_CROWD_SPREAD = np.array([0.13, 0.047, 0.13, 0.047])
 
 
 def jitter(
@@ -33,6 +34,8 @@ def jitter(
     """
     if kind == "rough":
         return clip(_rough(truth, rng, alpha, beta, t), size)
+    if kind == "crowd":
+        return crowd_jitter(truth, _crowd_like_errors(len(truth) + 8, rng), size, rng)
     if kind == "scaled":
         growth = rng.uniform(-_MAX_SCALING, _MAX_SCALING, (len(truth), 1)) / 2
         return clip((truth + growth * np.hstack([-box_sizes(truth), box_sizes(truth)])).astype(truth.dtype), size)
@@ -61,6 +64,18 @@ def crowd_jitter(truth: Boxes, errors: Floats, size: Size, rng: np.random.Genera
     drawn = errors[rng.integers(len(errors), size=len(truth))]
     drawn = np.where(rng.random((len(truth), 1)) < 0.5, drawn[:, [1, 0, 3, 2]], drawn)
     return clip((truth + drawn * np.tile(box_sizes(truth), 2)).astype(truth.dtype), size)
+
+
+def _crowd_like_errors(count: int, rng: np.random.Generator) -> Floats:
+    """Up to `count` errors as from `read_crowd_errors`, drawn from a distribution that was fitted to real ones.
+
+    The real ones are those of Branson, Van Horn and Perona (2017). A worker's care varies from box to box, one axis
+    is less certain than the other, and a side errs further outward than inward.
+    """
+    spread = _CROWD_SPREAD * np.exp(rng.normal(0, 0.45, (count, 1)))
+    outward = spread * (rng.exponential(size=(count, 4)) - 0.58 * rng.exponential(size=(count, 4)))
+    errors, unit = outward * (-1, -1, 1, 1), np.array([0.0, 0, 1, 1])
+    return np.asarray(errors[iou(unit + errors, unit) >= _MIN_CROWD_IOU])
 
 
 def _rough(truth: Boxes, rng: np.random.Generator, alpha: float, beta: float, t: float) -> Boxes:

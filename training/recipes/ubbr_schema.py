@@ -47,8 +47,25 @@ class CloseUpRecipe(BackboneRecipe):
     width: Annotated[int, Field(ge=4, multiple_of=4)] = 128
     layers: PositiveInt = 3
     map_width: PositiveInt = 32
+    margin: Annotated[int, Field(ge=4, multiple_of=4)] | None = None
+    neighbours: Annotated[int, Field(ge=0, le=64)] = 0
     first_looks: PositiveInt = 16
     second_looks: PositiveInt = 8
+    looks_per_image: PositiveInt = 16
+
+    def __post_init__(self) -> None:
+        if self.box_side < self.size // 4:
+            raise ValueError("closeup.margin leaves the box under a quarter of closeup.size; lower it")
+
+    @property
+    def box_side(self) -> int:
+        """The box's width and height in the crop's pixels."""
+        return self.size - 2 * (self.margin or self.size // 4)
+
+    @property
+    def context(self) -> float:
+        """The crop's width and height, as a multiple of the box's."""
+        return self.size / self.box_side
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -73,15 +90,21 @@ class DataRecipe:
     classes: tuple[str, ...] = ()
     exclude_classes: tuple[str, ...] = ()
     class_balance: Fraction = 0.0
+    set_balance: Fraction = 0.0
+    drawn: Fraction = 0.0
+    noisy_labels: bool = False
+    cache_pixels: bool = False
     min_side: Positive = 2.0
     val_images: PositiveInt = 300
     search_images: PositiveInt = 10_000
     flip: Fraction = 0.0
     transpose: Fraction = 0.0
+    quarter_turn: Fraction = 0.0
     scales: Annotated[tuple[Positive, ...], Field(min_length=1)] = (1.0,)
     min_crop: Annotated[float, Field(gt=0, le=1)] = 1.0
     square: bool = False
     degrade: Fraction = 0.0
+    restyle: Fraction = 0.0
     teacher: bool = False
     rotate: Fraction = 0.0
     paste: Fraction = 0.0
@@ -91,7 +114,7 @@ class DataRecipe:
 class TrainRecipe:
     init: str = "imagenet"
     loss: Literal["iou", "smooth_l1"] = "iou"
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     lr: Positive = 1e-3
     trunk_lr: NonNegative = 1e-3
     weight_decay: NonNegative = 5e-4

@@ -8,13 +8,15 @@ import sys
 from collections.abc import Sequence
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import lightning
 import torch
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.loggers import CSVLogger
+from torch import nn
 
+from runtime.datasets import Sample
 from runtime.errors import InputError
 from runtime.system.cpus import usable_cpus
 from runtime.system.replacing import folder_path
@@ -33,9 +35,16 @@ from .model.closeup import CloseUpNet
 from .model.network import UBBR
 from .progress import Progress
 from .task import UbbrTask
+from .warm_start import transferred
 
 logger = logging.getLogger("tightbox.training")
 _RUN_SECTIONS = ("model", "closeup", "proposer", "boxes", "data", "train")
+
+
+class Trained(NamedTuple):
+    weights: Path
+    """The best of the run."""
+    held_out: list[Sample]
 
 
 def fit(
@@ -44,10 +53,10 @@ def fit(
     out: Path,
     val: Sequence[Source] = (),
     hardware: Hardware | None = None,
-) -> Path | None:
+) -> Trained | None:
     """Train in the folder `out`, resuming if it holds this run.
 
-    Returns the path of the best weights, or None in the processes of a distributed run that do not write them.
+    Returns None in the processes of a distributed run that do not write the weights.
     """
     hardware, out = hardware or Hardware(), folder_path(out, "--out")
     corpus = load_corpus(train, val, recipe.data)
@@ -59,7 +68,7 @@ def fit(
         check_same_run(out, saved, _settings(recipe, corpus.fingerprint))
         if Progress(**state["progress"]).finished(state["global_step"], recipe.train):
             logger.info("This run has finished. To go on, raise --steps or --minutes.")
-            return out / WEIGHTS_FILE
+            return Trained(out / WEIGHTS_FILE, corpus.val)
         logger.info("Resuming from step %d.", state["global_step"])
     elif state is None and (out / WEIGHTS_FILE).exists():
         raise InputError(f"{str(out)!r} holds weights but no {STATE_FILE} to resume from; choose another --out")
@@ -82,7 +91,7 @@ def fit(
     task = UbbrTask(model, recipe, corpus, out, workers)
     with contextlib.redirect_stdout(sys.stderr):  # Lightning draws its progress bar on stdout.
         trainer.fit(task, ckpt_path=out / STATE_FILE if resuming else None)
-    return out / WEIGHTS_FILE if trainer.is_global_zero else None
+    return Trained(out / WEIGHTS_FILE, corpus.val) if trainer.is_global_zero else None
 
 
 def _settings(recipe: AnyRecipe, data_fingerprint: str) -> dict[str, Any]:
@@ -136,6 +145,11 @@ def _initial_model(recipe: RefinerRecipe, resuming: bool) -> UBBR:
         if recipe.train.trunk_lr == 0:
             backbone.requires_grad_(False)
     model.train()
+    if recipe.train.freeze_norm and recipe.train.init not in ("imagenet", "random"):
+        # A few images a step are too few to estimate the statistics that the first stage already has.
+        for module in (*model.encoder.modules(), *model.head.modules(), *(model.seeder or nn.Identity()).modules()):
+            if isinstance(module, nn.BatchNorm2d):
+                module.eval()
     if recipe.train.freeze_first_stage:
         model.encoder.requires_grad_(False).eval()
         model.head.regressor.requires_grad_(False).eval()
@@ -152,7 +166,7 @@ def _initial_closeup(recipe: RefinerRecipe, initial: UBBR) -> CloseUpNet:
     same_backbone = (recipe.closeup.trunk, recipe.closeup.trunk_args) == (recipe.model.trunk, recipe.model.trunk_args)
     closeup = CloseUpNet(recipe.closeup, pretrained=initial.closeup is None and not same_backbone)
     if initial.closeup is not None:
-        load_weights(closeup, initial.closeup.state_dict(), repr(recipe.train.init))
+        load_weights(closeup, transferred(initial.closeup, closeup), repr(recipe.train.init))
     elif same_backbone:
         # Not strict, because the two may skip different blocks.
         closeup.trunk.load_state_dict(initial.encoder.trunk.state_dict(), strict=False)

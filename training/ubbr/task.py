@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from runtime.errors import InputError
 
+from ..engine.muon import Muon
 from ..engine.tensor_files import WEIGHTS_FILE
 from ..ops.box_coding import apply_deltas
 from ..ops.losses import LOSSES, box_iou
@@ -69,7 +70,8 @@ class UbbrTask(lightning.LightningModule):
         ]
         if train.optimizer == "sgd":
             return torch.optim.SGD(groups, train.lr, momentum=0.9, weight_decay=train.weight_decay)
-        return torch.optim.AdamW(groups, train.lr, weight_decay=train.weight_decay, foreach=True)
+        optimizer = Muon if train.optimizer == "muon" else torch.optim.AdamW
+        return optimizer(groups, train.lr, weight_decay=train.weight_decay, foreach=True)
 
     def on_train_start(self) -> None:
         self.clock_zero = time.monotonic() - self.progress.seconds
@@ -100,7 +102,7 @@ class UbbrTask(lightning.LightningModule):
         self.totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=self.device))
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        if not len(batch.boxes):
+        if not len(batch.boxes) or (self.recipe.trains_closeup and batch.looks is None):
             return
         self.totals["boxes"] += len(batch.boxes)
         for name, value in self._loss_and_metrics(batch).items():

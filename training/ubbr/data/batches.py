@@ -6,7 +6,6 @@ numbers never get the same batch.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,22 +16,21 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from runtime.datasets import Sample
 from runtime.errors import InputError
-from runtime.geometry import Size, box_sizes, clip
+from runtime.geometry import Boxes, Size, box_sizes
 from runtime.inputs.resizing import Resizing, resize
 
-from ...recipes.ubbr_schema import RefinerRecipe
+from ...recipes.ubbr_schema import DataRecipe, RefinerRecipe
 from . import augment
 from .corpus import Corpus
-from .objects import Objects, fill
-from .pairs import Pairs, training_pairs
+from .looks import Look, Looks, collate_looks, cut_looks
+from .objects import MASK_SIZE, Objects, object_mask
+from .pairs import Pairs, training_neighbours, training_pairs
 from .pasting import paste
+from .sampling import ImageSampler, read_objects
 
-_MASK_SIZE = 48
-# The sampling weight of the unlabelled objects that the teacher found in an image: their total, and the most for any
-# one. The image's labelled objects have a total weight of 1.
-_FOUND_WEIGHT, _MAX_FOUND_WEIGHT = 0.3, 0.1
+_MAX_TRIES = 100  # For each image or look that a batch needs.
+_VALIDATION_LOOKS = 12
 
 
 class Batch(NamedTuple):
@@ -41,49 +39,43 @@ class Batch(NamedTuple):
     boxes: Tensor  # (N, 4)
     image_index: Tensor  # (N,)
     kinds: Tensor  # (N,), indices into KINDS
-    targets: Tensor  # (N, 4)
-    mask_index: Tensor  # (N,), each target's index in masks
-    masks: Tensor  # (M, 48, 48) uint8, each over its target's box
+    targets: Tensor  # (N, 4), the object that each box overlaps most
+    sources: Tensor  # (N, 4), the object that each box was made from
+    masks: Tensor  # (N, 48, 48) uint8, each over its source's box
+    neighbours: Tensor  # (N, neighbours, 4)
     objects: Tensor  # (K, 4), every object in the images, whether it is a target or not
     object_index: Tensor  # (K,), each one's image
+    looks: Looks | None  # The close-up's first looks, if it is trained. They come from other images.
 
 
 class _Example(NamedTuple):
     image: Image.Image
     objects: Objects
     pairs: Pairs
+    neighbours: Boxes
+
+    @classmethod
+    def of(cls, image: Image.Image, objects: Objects, rng: np.random.Generator, recipe: RefinerRecipe) -> _Example:
+        pairs = training_pairs(objects, image.size, rng, recipe.boxes)
+        count = recipe.closeup.neighbours if recipe.trains_closeup else 0
+        return cls(image, objects, pairs, training_neighbours(objects, pairs, image.size, rng, recipe.boxes, count))
 
 
-def _collate(number: int, examples: Sequence[_Example]) -> Batch:
-    masks: list[Image.Image] = []
-    mask_indices = []
-    for _, objects, pairs in examples:
-        used, inverse = np.unique(pairs.rows, return_inverse=True)
-        mask_indices.append(inverse + len(masks))
-        masks += [fill(objects.outlines[row], objects.boxes[row], (_MASK_SIZE, _MASK_SIZE)) for row in used]
+def _collate(number: int, examples: Sequence[_Example], looks: Sequence[Look]) -> Batch:
+    masks = [object_mask(each.objects, row) for each in examples for row in each.pairs.sources]
     arrays = (
         np.stack([np.asarray(each.image) for each in examples]),
         np.vstack([each.pairs.boxes for each in examples]),
-        np.repeat(np.arange(len(examples)), [len(each) for each in mask_indices]),
+        np.repeat(np.arange(len(examples)), [len(each.pairs.boxes) for each in examples]),
         np.concatenate([each.pairs.kinds for each in examples]),
         np.vstack([each.objects.boxes[each.pairs.rows] for each in examples]),
-        np.concatenate(mask_indices),
-        np.array(masks, np.uint8).reshape(-1, _MASK_SIZE, _MASK_SIZE),
+        np.vstack([each.objects.boxes[each.pairs.sources] for each in examples]),
+        np.array(masks, np.uint8).reshape(-1, MASK_SIZE, MASK_SIZE),
+        np.vstack([each.neighbours for each in examples]),
         np.vstack([each.objects.boxes for each in examples], dtype=np.float32),
         np.repeat(np.arange(len(examples)), [len(each.objects) for each in examples]),
     )
-    return Batch(number, *map(torch.from_numpy, arrays))
-
-
-def _objects(corpus: Corpus, sample: Sample, size: Size, weights: np.ndarray) -> Objects:
-    """A sample's objects with their sampling weights, and its proposals and outlines if the corpus has them."""
-    objects = Objects.of(clip(sample.boxes, size), weights / weights.sum())
-    objects = replace(objects, proposals=corpus.proposals.get(sample, objects.proposals))
-    if sample not in corpus.outlines:
-        return objects
-    own, found = corpus.outlines[sample]
-    weight = min(_MAX_FOUND_WEIGHT, _FOUND_WEIGHT / max(1, len(found)))
-    return replace(objects, outlines=tuple(own)).with_unlabelled(found, weight)
+    return Batch._make([number, *map(torch.from_numpy, arrays), collate_looks(looks) if looks else None])
 
 
 class TrainingBatches(Dataset[Batch]):
@@ -91,23 +83,28 @@ class TrainingBatches(Dataset[Batch]):
 
     def __init__(self, corpus: Corpus, recipe: RefinerRecipe, resizing: Resizing) -> None:
         self.corpus, self.recipe, self.resizing = corpus, recipe, resizing
-        counts = Counter(label for sample in corpus.train for label in sample.labels)
-        self.weights = [
-            np.array([counts[label] for label in sample.labels], dtype=np.float64) ** -recipe.data.class_balance
-            for sample in corpus.train
-        ]
-        self.cumulative = np.cumsum([weights.max() for weights in self.weights])
+        self.sampler = ImageSampler(corpus, recipe.data)
 
     def __getitem__(self, number: int) -> Batch:
         rng = np.random.default_rng([self.recipe.train.seed, number])
         examples: list[_Example] = []
-        for _ in range(100 * self.recipe.train.batch_size):
+        for _ in range(_MAX_TRIES * self.recipe.train.batch_size):
             example = self._draw(examples[-1] if examples else None, rng)
             if example is not None:
                 examples.append(example)
             if len(examples) == self.recipe.train.batch_size:
-                return _collate(number, examples)
+                return _collate(number, examples, self._looks(rng) if self.recipe.trains_closeup else [])
         raise InputError("almost no object is left after resizing; raise model.short_side or lower data.min_side")
+
+    def _looks(self, rng: np.random.Generator) -> list[Look]:
+        recipe, looks = self.recipe, list[Look]()
+        wanted = recipe.train.batch_size * recipe.closeup.first_looks
+        for _ in range(_MAX_TRIES * wanted):
+            count = min(recipe.closeup.looks_per_image, wanted - len(looks))
+            looks += cut_looks(*self.sampler.draw(rng), count, rng, recipe, recipe.data)
+            if len(looks) == wanted:
+                return looks
+        raise InputError("almost no object is as large as data.min_side; lower it")
 
     def _draw(self, previous: _Example | None, rng: np.random.Generator) -> _Example | None:
         """One augmented example of the `previous` one's size, or None if augmentation left no usable object."""
@@ -130,23 +127,14 @@ class TrainingBatches(Dataset[Batch]):
         objects = objects.where(box_sizes(objects.boxes).min(axis=1) >= data.min_side)
         if not len(objects):
             return None
-        if rng.random() < data.degrade:
-            image = augment.degrade(image, rng)
-        pairs = training_pairs(objects, size, rng, self.recipe.boxes)
-        return _Example(image, objects, pairs) if len(pairs.boxes) else None
+        example = _Example.of(augment.change_appearance(image, data, rng), objects, rng, self.recipe)
+        return example if len(example.pairs.boxes) else None
 
     def _read(self, rng: np.random.Generator) -> tuple[Image.Image, Objects]:
         """A random image, after any transpose, flip and rotation."""
-        data = self.recipe.data
-        index = int(np.searchsorted(self.cumulative, rng.uniform(0, self.cumulative[-1])))
-        sample = self.corpus.train[index]
-        image = sample.read_image()
-        objects = _objects(self.corpus, sample, image.size, self.weights[index])
-        if rng.random() < data.transpose:
-            image, objects = augment.transpose(image, objects)
-        if rng.random() < data.flip:
-            image, objects = augment.flip(image, objects)
-        if rng.random() < data.rotate and any(map(len, objects.outlines)):
+        pixels, objects = self.sampler.draw(rng)
+        image, objects = augment.reorient(Image.fromarray(pixels), objects, self.recipe.data, rng)
+        if rng.random() < self.recipe.data.rotate and any(map(len, objects.outlines)):
             image, objects = augment.rotate(image, objects, rng.uniform(-1, 1) * rng.choice([25, 180]))
         return image, objects
 
@@ -165,10 +153,11 @@ class ValidationBatches(Dataset[Batch]):
         return len(self.corpus.val)
 
     def __getitem__(self, number: int) -> Batch:
-        sample = self.corpus.val[number]
-        image = sample.read_image()
+        sample, rng = self.corpus.val[number], np.random.default_rng(number)
+        pixels, objects = read_objects(self.corpus, sample, np.ones(len(sample.boxes)))
+        count = _VALIDATION_LOOKS if self.recipe.trains_closeup else 0
+        looks = cut_looks(pixels, objects, count, rng, self.recipe, DataRecipe()) if count else []
+        image = Image.fromarray(pixels)
         resized = Image.fromarray(resize(image, self.resizing.size_for(image.size))[0])
-        objects = _objects(self.corpus, sample, image.size, np.ones(len(sample.boxes)))
         objects = objects.mapped(np.diag(np.divide(resized.size, image.size)), (0, 0))
-        pairs = training_pairs(objects, resized.size, np.random.default_rng(number), self.recipe.boxes)
-        return _collate(number, [_Example(resized, objects, pairs)])
+        return _collate(number, [_Example.of(resized, objects, rng, self.recipe)], looks)

@@ -15,6 +15,7 @@ from runtime.geometry import Boxes, Size, area, clip
 Outline = Sequence[NDArray[np.floating[Any]]]
 """An object's parts, each a polygon (points, 2) in continuous pixels. It is empty if the shape is not known."""
 
+MASK_SIZE = 48
 _MIN_VISIBLE = 0.3  # The fraction of its box that must stay in the image for an object to be kept.
 _NEARLY_WHOLE = 0.92  # With less than this in the image, the clipped box may be loose, so the outline is used.
 
@@ -84,6 +85,11 @@ class Objects:
 def bounds(outline: Outline) -> Boxes:
     points = np.vstack(outline)
     return np.concatenate([points.min(axis=0), points.max(axis=0)])
+
+
+def object_mask(objects: Objects, row: int) -> NDArray[np.uint8]:
+    """One object's mask over its own box. It is empty if the outline is not known."""
+    return np.asarray(fill(objects.outlines[row], objects.boxes[row], (MASK_SIZE, MASK_SIZE)))
 
 
 def fill(outline: Outline, window: Boxes, size: Size) -> Image.Image:

@@ -20,11 +20,10 @@ from ...recipes.ubbr_schema import CloseUpRecipe
 from .backbone import Backbone
 from .neck import conv_block, normed_conv
 
-CONTEXT = 2.0
-"""The crop's width and height, as a multiple of the box's."""
 _STRIDE = 4  # Of the finest feature map. Each cell predicts this many bins, one for each pixel of the crop.
 _LINE_FEATURES = 8
 _GREY = 116.0
+_NEIGHBOUR_GAIN = 4.0  # The layers that read neighbours start at zero, and larger inputs let them matter sooner.
 
 
 class CloseUpLogits(NamedTuple):
@@ -52,6 +51,7 @@ class CloseUpNet(nn.Module):
     def __init__(self, recipe: CloseUpRecipe, pretrained: bool = False) -> None:
         super().__init__()
         self.size = size = recipe.size
+        self.context, self.neighbours = recipe.context, recipe.neighbours
         # One sample per pixel is enough, since the runtime shrinks each tile to about the crop's own scale.
         self.pool: nn.Module = RoIAlign(size, spatial_scale=1.0, sampling_ratio=1, aligned=True)
         self.trunk = Backbone(recipe, pretrained)
@@ -70,46 +70,63 @@ class CloseUpNet(nn.Module):
         self.across = nn.ModuleList([normed_conv(middle, between, 1), normed_conv(fine, narrow, 1)])
         self.blend = nn.ModuleList([conv_block(between, between), conv_block(narrow, narrow)])
         self.mask = nn.Conv2d(narrow, 1, 1)
-        self.lines = _SideHead(narrow, width, size)
+        margin = (size - recipe.box_side) // 2
+        self.lines = _SideHead(narrow, width, margin // _STRIDE, recipe.box_side // _STRIDE)
+        self.neighbourhood = _Neighbourhood(size // _STRIDE, width, narrow) if recipe.neighbours else None
 
-        self.register_buffer("bins", (torch.arange(self.lines.length * _STRIDE) / size - 0.25) * CONTEXT, False)
+        self.register_buffer("bins", (torch.arange(self.lines.length * _STRIDE) - margin) / recipe.box_side, False)
         self.register_buffer("counts", torch.zeros(len(MOVING), len(self.bins)))
         self.register_buffer("ticks", torch.arange(size) + 0.5, False)
-        steps = (torch.arange(tokens) + 0.5) / tokens * CONTEXT - 0.5
+        steps = ((torch.arange(tokens) + 0.5) / tokens - 0.5) * self.context + 0.5
         x, y = steps.repeat(tokens), steps.repeat_interleave(tokens)
         self.register_buffer("cells", torch.stack([x, y, 1 - x, 1 - y], dim=1), False)
 
-    def forward(self, tiles: Tensor, boxes: Tensor, given: Tensor, bounds: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, tiles: Tensor, boxes: Tensor, given: Tensor, bounds: Tensor, neighbours: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Probabilities of kinds and sides, for one box on each uint8 tile (N, H, W, 3).
 
-        `given` is the caller's box and `bounds` the whole image's, all in the tile's pixels.
+        `given` is the caller's box, `neighbours` (N, K, 4) the caller's other boxes near it, and `bounds` the whole
+        image's box, all in the tile's pixels.
         """
-        index = torch.arange(boxes.shape[0], device=boxes.device).to(boxes.dtype)
-        crops = self.pool(tiles.permute(0, 3, 1, 2).float(), torch.cat([index[:, None], crop_windows(boxes)], dim=1))
-        outputs = self.predict(crops, boxes, given, bounds)
+        outputs = self.predict(self.crop(tiles, boxes), boxes, given, bounds, neighbours)
         return outputs.kinds.softmax(dim=1), outputs.sides.softmax(dim=3)
 
-    def predict(self, crops: Tensor, boxes: Tensor, given: Tensor, bounds: Tensor) -> CloseUpLogits:
-        """Logits for float crops (N, 3, size, size) around `boxes`. `given` and `bounds` are as in `forward`."""
+    def windows(self, boxes: Tensor) -> Tensor:
+        """The region that is cropped around each box."""
+        centres, sizes = centres_and_sizes(boxes)
+        return corners(centres, sizes * self.context)
+
+    def crop(self, tiles: Tensor, boxes: Tensor) -> Tensor:
+        index = torch.arange(boxes.shape[0], device=boxes.device).to(boxes.dtype)
+        rois = torch.cat([index[:, None], self.windows(boxes)], dim=1)
+        crops: Tensor = self.pool(tiles.permute(0, 3, 1, 2).float(), rois)
+        return crops
+
+    def predict(
+        self, crops: Tensor, boxes: Tensor, given: Tensor, bounds: Tensor, neighbours: Tensor | None = None
+    ) -> CloseUpLogits:
+        """Logits for float crops (N, 3, size, size) around `boxes`. The other arguments are as in `forward`."""
         crops = self._grey_outside(crops, boxes, bounds)
         if crops.is_cuda or self.training:  # Tensor cores and a CPU's backward pass both want channels last.
             crops = crops.contiguous(memory_format=torch.channels_last)
-        fine, middle, coarse = self.trunk.levels(crops)
-        tokens = (
-            self.embed(coarse).flatten(2).transpose(1, 2)
-            + self.position
-            + self._embed_given_box(side_offsets(boxes, given))
-        )
-        tokens = self.blocks(tokens)
+        *finer, coarse = self.trunk.levels(crops)
+        embedded = self.embed(coarse)
+        laterals = [across(level) for across, level in zip(self.across, reversed(finer), strict=True)]
+        if self.neighbourhood is not None and neighbours is not None:
+            for_tokens, for_map = self.neighbourhood(neighbours, self.windows(boxes), given)
+            embedded, laterals[-1] = embedded + for_tokens, laterals[-1] + for_map
+        tokens = embedded.flatten(2).transpose(1, 2) + self.position
+        tokens = self.blocks(tokens + self._embed_given_box(side_offsets(boxes, given)))
         merged = tokens.transpose(1, 2).unflatten(2, coarse.shape[2:])
-        for down, across, blend, level in zip(self.down, self.across, self.blend, (middle, fine), strict=True):
-            merged = blend(functional.interpolate(down(merged), scale_factor=2.0) + across(level))
+        for down, blend, lateral in zip(self.down, self.blend, laterals, strict=True):
+            merged = blend(functional.interpolate(down(merged), scale_factor=2.0) + lateral)
         kinds, sides = self.lines(merged, tokens.mean(dim=1))
         return CloseUpLogits(kinds, sides, self.mask(merged))
 
     def _grey_outside(self, crops: Tensor, boxes: Tensor, bounds: Tensor) -> Tensor:
         """Fill what lies outside the image with grey. The fade starts just inside its edge, so no padding leaks in."""
-        window = crop_windows(boxes)
+        window = self.windows(boxes)
         scale = self.size / (window[:, 2:] - window[:, :2])
         low, high = (((edge - window[:, :2]) * scale)[:, :, None] for edge in (bounds[:, :2], bounds[:, 2:]))
         inside = torch.minimum(self.ticks - low, high - self.ticks).clamp(0, 1)
@@ -122,10 +139,34 @@ class CloseUpNet(nn.Module):
         return self.given(torch.cat([depths, depths.amin(dim=2, keepdim=True), whole], dim=2))
 
 
-def crop_windows(boxes: Tensor) -> Tensor:
-    """The region that is cropped around each box."""
-    centres, sizes = centres_and_sizes(boxes)
-    return corners(centres, sizes * CONTEXT)
+class _Neighbourhood(nn.Module):
+    """Paints the caller's other boxes onto the crop, so that the network can leave their objects to them.
+
+    There are four maps: the boxes filled evenly, and filled with a peak at the centre, each once as it is and once
+    weighted by how like the box a neighbour is in size. An empty box paints nothing.
+    """
+
+    starts: Tensor
+
+    def __init__(self, cells: int, token_width: int, map_width: int) -> None:
+        super().__init__()
+        self.for_tokens = nn.Conv2d(4, token_width, 2, stride=2, bias=False)
+        self.for_map = nn.Conv2d(4, map_width, 1, bias=False)
+        nn.init.zeros_(self.for_tokens.weight)
+        nn.init.zeros_(self.for_map.weight)
+        self.register_buffer("starts", torch.arange(float(cells)), False)
+
+    def forward(self, neighbours: Tensor, windows: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
+        origin, scale = windows[:, None, :2], len(self.starts) / (windows[:, None, 2:] - windows[:, None, :2])
+        # A box's map is the product of a profile along x and one along y. These are (N, K, 2, cells).
+        low, high = (((edge - origin) * scale)[..., None] for edge in (neighbours[..., :2], neighbours[..., 2:]))
+        even = (torch.minimum(high, self.starts + 1) - torch.maximum(low, self.starts)).clamp(min=0)
+        peaked = even * (torch.minimum(self.starts + 1 - low, high - self.starts) / (high - low + 1) * 3).clamp(0, 2)
+        sizes, own = neighbours[..., 2:] - neighbours[..., :2], given[:, None, 2:] - given[:, None, :2]
+        likeness = (torch.minimum(sizes, own) / torch.maximum(sizes, own))[..., None]
+        profiles = torch.stack([even, peaked, even * likeness, peaked * likeness], dim=1)
+        maps = (profiles[:, :, :, 1].transpose(2, 3) @ profiles[:, :, :, 0]).clamp(max=2) * _NEIGHBOUR_GAIN
+        return self.for_tokens(functional.avg_pool2d(maps, 2)), self.for_map(maps)
 
 
 class _TransformerLayer(nn.Module):
@@ -152,15 +193,17 @@ class _SideHead(nn.Module):
     It pools the map along each row and column that a side could lie on, and reads all four sides with the same weights.
     """
 
-    def __init__(self, channels: int, summary: int, size: int) -> None:
+    def __init__(self, channels: int, summary: int, margin: int, box_side: int) -> None:
         super().__init__()
         width = 2 * channels
         # Along one axis, in cells from the crop's edge: where the box's own side is, and how far a side is searched.
-        self.own_side, self.length = size // _STRIDE // 4, size // _STRIDE * 5 // 8
+        self.own_side, self.length = margin, margin + box_side * 3 // 4
         self.evidence = nn.Conv2d(channels, 4 * _LINE_FEATURES, 1)
         self.first = nn.Conv2d(2 * _LINE_FEATURES, width, (1, 3), padding=(0, 1))
         self.position = nn.Parameter(torch.randn(1, width, 1, self.length) * 0.3)
         self.hint = nn.Linear(summary, 4 * width)
+        self.shared = nn.Conv2d(width, width, 1, bias=False)
+        nn.init.zeros_(self.shared.weight)
         self.second = nn.Sequential(nn.ReLU(), nn.Conv2d(width, width, (1, 3), padding=(0, 1)), nn.ReLU())
         self.sides = nn.Conv2d(width, len(MOVING) * _STRIDE, 1)
         self.verdict = nn.Sequential(nn.Linear(2 * width + len(MOVING) * self.length, channels), nn.ReLU())
@@ -172,7 +215,9 @@ class _SideHead(nn.Module):
         for_columns, for_rows = self.evidence(features).float().chunk(2, dim=1)
         (left, right), (top, bottom) = _pool_lines(for_columns, 2), _pool_lines(for_rows, 3)
         lines = torch.stack([left, top, right.flip(2), bottom.flip(2)], dim=2)[..., : self.length]
-        hidden = self.second(self.first(lines) + self.position + self.hint(summary).unflatten(1, (-1, 4, 1)))
+        hidden = self.first(lines) + self.position + self.hint(summary).unflatten(1, (-1, 4, 1))
+        # The four sides of a scaled box are off by the same amount, so each is told what all of them see there.
+        hidden = self.second(hidden + self.shared(hidden.relu().mean(dim=2, keepdim=True)))
         by_cell = self.sides(hidden).float().unflatten(1, (len(MOVING), _STRIDE)).permute(0, 1, 3, 4, 2)
         sides = by_cell.flatten(3)
 

@@ -1,0 +1,97 @@
+"""The close-up stage's first looks: full-resolution tiles, cut as the runtime does and augmented one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from runtime.backends.host_image import reduced_regions
+from runtime.bundles.graphs import MAX_TILE_SHRINK
+from runtime.geometry import Boxes, Floats, box_sizes, enlarged
+from runtime.pipeline.closeup import MIN_SIDE
+
+from ...recipes.ubbr_schema import DataRecipe, RefinerRecipe
+from . import augment
+from .decoded import Pixels
+from .objects import Objects, object_mask
+from .pairs import training_neighbours, training_pairs
+
+_COARSER, _MIN_COARSE_SIDE = 0.2, 12  # How often a degraded tile is reduced further, and to what box size at least.
+
+
+class Look(NamedTuple):
+    """All boxes are in the tile's pixels."""
+
+    tile: Pixels
+    box: Boxes
+    bounds: Boxes
+    """The whole image's box."""
+    target: Boxes
+    neighbours: Boxes
+    kind: np.int64
+    kind_prior: Floats
+    mask: Pixels
+    """Over the target's box. It is empty if the object's outline is not known."""
+
+
+class Looks(NamedTuple):
+    """The fields of `Look`, each with a row for each look."""
+
+    tiles: Tensor
+    boxes: Tensor
+    bounds: Tensor
+    targets: Tensor
+    neighbours: Tensor
+    kinds: Tensor
+    kind_priors: Tensor
+    masks: Tensor
+
+
+def cut_looks(
+    pixels: Pixels, objects: Objects, count: int, rng: np.random.Generator, recipe: RefinerRecipe, data: DataRecipe
+) -> list[Look]:
+    """Up to `count` looks at an image's objects, augmented as `data` says."""
+    size, closeup = (pixels.shape[1], pixels.shape[0]), recipe.closeup
+    objects = replace(objects, weights=objects.weights * (box_sizes(objects.boxes).min(axis=1) >= data.min_side))
+    if not objects.weights.any():
+        return []
+    # With more boxes an object than an image may have, objects are always drawn by their weights.
+    pairs = training_pairs(objects, size, rng, replace(recipe.boxes, per_image=count, per_object=count + 1))
+    neighbours = training_neighbours(objects, pairs, size, rng, recipe.boxes, closeup.neighbours)
+    looks = []
+    for row in np.flatnonzero(box_sizes(pairs.boxes).min(axis=1) >= MIN_SIDE):
+        box, source, max_side = pairs.boxes[row], pairs.sources[row], closeup.size * MAX_TILE_SHRINK
+        if rng.random() < data.degrade * _COARSER:  # As if the object were small.
+            max_side = max(max_side * rng.uniform(0.2, 0.7), min(max_side, 2 * _MIN_COARSE_SIDE * closeup.context))
+        (region,), (factors,) = reduced_regions(enlarged(box[None], closeup.context), size, max_side, border=1)
+        left, top, right, bottom = region * np.tile(factors, 2)
+        tile = Image.fromarray(pixels[top:bottom, left:right]).reduce(tuple(factors.tolist()))
+        boxes = np.vstack([box, (0, 0, *size), objects.boxes[source], neighbours[row]])
+        boxes = (boxes / np.tile(factors, 2) - np.tile(region[:2], 2)).astype(np.float32)
+        outline = [part / factors - region[:2] for part in objects.outlines[source]]
+        on_tile = replace(Objects.of(boxes), outlines=((), (), outline, *[()] * closeup.neighbours))
+        tile, on_tile = augment.reorient(tile, on_tile, data, rng)
+        box, bounds, target = on_tile.boxes[:3]
+        mask, appearance = object_mask(on_tile, 2), np.asarray(augment.change_appearance(tile, data, rng))
+        looks.append(
+            Look(appearance, box, bounds, target, on_tile.boxes[3:], pairs.kinds[row], pairs.kind_priors[row], mask)
+        )
+    return looks
+
+
+def collate_looks(looks: Sequence[Look]) -> Looks:
+    """Tiles are padded to one size. A copy of each one's last row and column keeps interpolation off the padding."""
+    tiles, *columns = zip(*looks, strict=True)
+    padded = np.zeros((len(tiles), *np.max([tile.shape[:2] for tile in tiles], axis=0) + 1, 3), np.uint8)
+    for place, tile in zip(padded, tiles, strict=True):
+        rows, width = tile.shape[:2]
+        place[:rows, :width] = tile
+        place[rows] = place[rows - 1]
+        place[:, width] = place[:, width - 1]
+    return Looks(torch.from_numpy(padded), *(torch.from_numpy(np.stack(column)) for column in columns))
