@@ -158,9 +158,13 @@ class Canvas:
         """Record an object that hides nothing: a part, a group, or something that one sees through."""
         self._layers.append((mask, True))
 
+    def hide(self, mask: Mask) -> None:
+        """Record something that hides the objects recorded before it."""
+        self._layers.append((mask, False))
+
     def label_opaque(self, mask: Mask) -> None:
-        """Record an object that hides those recorded before it."""
-        self._layers += [(mask, False), (mask, True)]
+        self.hide(mask)
+        self.label(mask)
 
     def boxes(self) -> NDArray[np.float32]:
         """The visible extent of each object, in the order of labelling, without the tiny and the mostly hidden."""

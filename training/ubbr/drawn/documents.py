@@ -45,7 +45,7 @@ def _paragraph(canvas: Canvas, dice: Dice, pen: Pen, x: float, y: float, width: 
 def text(canvas: Canvas, dice: Dice) -> None:
     """A page of headings, paragraphs and figures, in one or two columns."""
     base, columns = _page(canvas, dice), dice.choice([1, 1, 2])
-    body = any_pen(dice, dice.log_uniform(14, 36 / columns), contrasting(dice, base))
+    body = any_pen(dice, dice.log_uniform(15, 42 / columns), contrasting(dice, base))
     margin = dice.uniform(6, 30)
     width = (canvas.width - margin) / columns - margin
     for column in range(columns):
@@ -94,7 +94,7 @@ def _table(canvas: Canvas, dice: Dice, pen: Pen, base: Colour, x: float, y: floa
     shares = np.cumsum([0] + [dice.uniform(1, 2.5) for _ in range(dice.randint(2, max(2, min(5, int(width / 60)))))])
     xs = np.rint(x + width * shares / shares[-1]).tolist()
     pitch = pen.size * dice.uniform(1.1, 2.2)
-    ys = [round(y + row * pitch) for row in range(dice.randint(3, 8))]
+    ys: list[float] = [round(y + row * pitch) for row in range(dice.randint(3, 8))]
     ruling = dice.choice(["grid", "grid", "grid", "rows", "ends", "none"])
     rule, thickness = mix(base, pen.ink, dice.uniform(0.3, 1)), dice.choice([1, 1, 1.5, 2])
     tint, shaded_rows = contrasting(dice, base, 0.08, 0.3), dice.choice([(), (), (0,), (0, 2, 4, 6)])
@@ -123,8 +123,7 @@ def _table(canvas: Canvas, dice: Dice, pen: Pen, base: Colour, x: float, y: floa
 
 def tables(canvas: Canvas, dice: Dice) -> None:
     base = _page(canvas, dice)
-    pen = any_pen(dice, dice.log_uniform(10, 24), contrasting(dice, base))
-    pen = replace(pen, slant=0)
+    pen = replace(any_pen(dice, dice.log_uniform(12, 26), contrasting(dice, base)), slant=0)
     margin, y, is_table = dice.uniform(5, 40), dice.uniform(0, 40), dice.chance(0.4)
     room = canvas.width - 2 * margin
     while y < canvas.height - 60:

@@ -11,7 +11,7 @@ from .shapes import DISC, SQUARE, Points, any_outline, fit, path, rectangle, rou
 
 
 def _any_quad(canvas: Canvas, dice: Dice, width: float, height: float) -> Points:
-    x, y = dice.uniform(0.05, 0.95) * canvas.width, dice.uniform(0.05, 0.95) * canvas.height
+    x, y = dice.triangular(0, canvas.width), dice.triangular(0, canvas.height)
     quad = turned(x, y, width, height, dice.choice([0, dice.gauss(0, 0.12), dice.angle()]))
     return quad + dice.rng.uniform(-1, 1, (4, 2)) * min(width, height) * dice.choice([0, 0, 0.15])
 
@@ -36,7 +36,7 @@ def _limbs(canvas: Canvas, dice: Dice, quad: Points, size: float, skin: Pixels, 
 def compounds(canvas: Canvas, dice: Dice) -> None:
     """Objects of one or several parts, which overlap, and are sometimes all of a kind."""
     backdrop(canvas, dice)
-    finish, typical, are_alike = any_finish(dice), dice.log_uniform(25, 120), dice.chance(0.35)
+    finish, typical, are_alike = any_finish(dice), dice.log_uniform(30, 120), dice.chance(0.35)
     for index in range(min(dice.randint(4, 12), round(60_000 / typical**2))):
         if not (index and are_alike):
             size, ratio = typical * dice.log_uniform(0.6, 1.5), dice.log_uniform(0.6, 1.7)
@@ -47,6 +47,9 @@ def compounds(canvas: Canvas, dice: Dice) -> None:
         limbs = _limbs(canvas, dice, quad, size * scale, skin, finish) if has_limbs else []
         body = canvas.draw_face(outline, shade(dice, skin, 0.3), quad, finish)
         canvas.label_opaque(union([*limbs, body]))
+    for _ in range(dice.choice([0, 0, 0, 2])):  # Wires and branches in front.
+        line = path(dice, dice.uniform(0, canvas.width), dice.uniform(0, canvas.height), 300, 0.05)
+        canvas.hide(canvas.draw(canvas.stroke(line, dice.log_uniform(1, 8)), colour(dice)))
 
 
 def shelves(canvas: Canvas, dice: Dice) -> None:
@@ -54,15 +57,15 @@ def shelves(canvas: Canvas, dice: Dice) -> None:
     backdrop(canvas, dice, mix(colour(dice), BLACK, 0.6))
     if dice.chance(0.5):
         tilt(canvas, dice, 0.1, 0.08)
-    pitch, board, board_colour = dice.log_uniform(60, 180), dice.uniform(4, 16), colour(dice)
+    pitch, board, board_colour = dice.log_uniform(85, 200), dice.uniform(4, 16), colour(dice)
     gap, lean = dice.choice([0, 1, 2, 6]), dice.choice([0, 0.015, 0.06])
     finish = Finish(shadow=BLACK, shadow_blur=dice.randint(1, 4), shadow_opacity=dice.uniform(0.4, 0.9))
     for floor in np.arange(pitch * dice.uniform(0.5, 1), canvas.height + pitch / 2, pitch).tolist():
         x, left_in_run = dice.uniform(-20, 10), 0
         while x < canvas.width:
             if not left_in_run:
-                height, left_in_run = (pitch - board) * dice.uniform(0.55, 0.98), dice.randint(1, 6)
-                width = max(height * dice.log_uniform(0.25, 1.1), 22)
+                height, left_in_run = (pitch - board) * dice.uniform(0.55, 0.98), dice.randint(1, 7)
+                width = max(height * dice.log_uniform(0.3, 1.2), 24)
                 outline = dice.choice([SQUARE, rounded(width, height, width / 7), vessel(dice), vessel(dice)])
                 skin = shade(dice, face(dice, width, height), 0.4)
             if dice.chance(0.88):
@@ -70,7 +73,7 @@ def shelves(canvas: Canvas, dice: Dice) -> None:
                 quad = turned(x + width / 2, floor - height * scale / 2, width, height * scale, dice.gauss(0, lean))
                 canvas.label_opaque(canvas.draw_face(outline, skin, quad, finish))
             x, left_in_run = x + width + gap * dice.uniform(0.3, 1.5), left_in_run - 1
-        canvas.draw(canvas.shape(rectangle(-40, floor, canvas.width + 80, board)), board_colour)
+        canvas.hide(canvas.draw(canvas.shape(rectangle(-40, floor, canvas.width + 80, board)), board_colour))
 
 
 def rows(canvas: Canvas, dice: Dice) -> None:

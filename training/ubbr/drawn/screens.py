@@ -61,7 +61,7 @@ def widgets(canvas: Canvas, dice: Dice) -> None:
     """Rows of controls and pictures, some on bars and cards."""
     page = paper(dice)
     canvas.clear(photo_patch(dice, canvas.width, canvas.height) if dice.chance(0.1) else page)
-    font, y = replace(any_pen(dice, dice.log_uniform(13, 26), BLACK), slant=0), dice.randint(-8, 15)
+    font, y = replace(any_pen(dice, dice.log_uniform(15, 30), BLACK), slant=0), dice.randint(-8, 15)
     kinds = ["link", "button", "button", "field", "check", "slider", "icon", "picture"]
     while y < canvas.height - 20:
         row_kinds, pad, x = dice.sample(kinds, dice.choice([1, 1, 3])), dice.randint(3, 12), dice.randint(-5, 40)

@@ -9,7 +9,7 @@ import numpy as np
 from .canvas import MIN_CONTRAST, Canvas, Colour, Finish, stretch, union
 from .dice import Dice
 from .paints import BLACK, WHITE, any_finish, backdrop, colour, contrasting, mix, mottled, shade, texture
-from .shapes import DISC, Points, any_outline, blob, fit, path, polygon, rectangle, turned
+from .shapes import DISC, Points, any_outline, blob, fit, path, polygon, turned
 
 
 def _field(canvas: Canvas, dice: Dice) -> Colour:
@@ -44,14 +44,14 @@ def blobs(canvas: Canvas, dice: Dice) -> None:
     """Cells with membranes and nuclei, or grains, in clumps."""
     base, size = _field(canvas, dice), dice.log_uniform(16, 100)
     body = mix(contrasting(dice, base, 0.2, 0.8), colour(dice), 0.2)
-    core, core_size = contrasting(dice, body, 0.15, 0.7), dice.choice([0, dice.uniform(0.25, 0.7)])
+    core, core_size = contrasting(dice, body, 0.15, 0.7), dice.uniform(0.25, 0.7) * dice.chance(0.6)
     rim = mix(body, dice.choice([BLACK, WHITE]), dice.uniform(0.15, 0.6)) if dice.chance(0.6) else None
     finish = replace(any_finish(dice), rim=rim, softness=dice.choice([0, 0.7, min(size / 25, 2)]))
     finish = replace(finish, shadow_offset=(0, 0), opacity=dice.choice([1, 1, 0.7]))
     core_finish = Finish(softness=dice.choice([0.6, 0.6, size / 16]))
     roughness, elongation, is_angular = dice.log_uniform(0.03, 0.4), dice.log_uniform(1.05, 1.8), dice.chance(0.15)
     skin = mottled(dice, 160, 160, body, dice.log_uniform(5, 60))
-    for x, y, diameter in _clumps(canvas, dice, size, min(dice.randint(8, 30), round(90_000 / size**2))):
+    for x, y, diameter in _clumps(canvas, dice, size, min(dice.randint(8, 24), round(75_000 / size**2))):
         ratio, side = dice.uniform(1, elongation), math.ceil(diameter)
         quad = turned(x, y, diameter * ratio, diameter / ratio, dice.angle())
         top, left = dice.randrange(160 - side), dice.randrange(160 - side)
@@ -79,12 +79,12 @@ def tissue(canvas: Canvas, dice: Dice) -> None:
     """Cells, stones or fields pressed together, with thin walls between them."""
     base, size, gap = _field(canvas, dice), dice.log_uniform(28, 100), dice.uniform(1, 4)
     body, variety = contrasting(dice, base, 0.2, 0.7), dice.uniform(0, 0.4)
-    discs = _clumps(canvas, dice, size, min(22, round(100_000 / size**2)))
-    sites, swell = np.array(discs)[:, :2], dice.uniform(1.1, 1.6)
+    discs = _clumps(canvas, dice, size, min(18, round(80_000 / size**2)))
+    sites, reach = np.array(discs)[:, :2], size * dice.uniform(1.2, 1.9)
     for site in sites:
-        outline = (DISC[::2] - 0.5) * size * swell + site
+        outline = fit(DISC[::2], turned(site[0], site[1], reach, reach * dice.uniform(0.65, 1), dice.angle()))
         distances = np.hypot(*(sites - site).T)
-        for other in sites[(distances > 0) & (distances < size * swell)]:
+        for other in sites[(distances > 0) & (distances < reach)]:
             outline = _cut(outline, site, other, gap)
         paint = mottled(dice, round(size), round(size), mix(body, colour(dice), variety), dice.uniform(5, 30))
         canvas.label(canvas.draw(canvas.shape(outline), paint, Finish(softness=0.6), min_contrast=MIN_CONTRAST))
@@ -100,7 +100,7 @@ def thin(canvas: Canvas, dice: Dice) -> None:
     finish = replace(any_finish(dice), rim_width=1, softness=0) if width > 4 else Finish()
     for _ in range(dice.randint(4, 13)):
         length = dice.log_uniform(30, 220)
-        line = path(dice, dice.uniform(0, canvas.width), dice.uniform(0, canvas.height), length, bend, jag)
+        line = path(dice, dice.triangular(0, canvas.width), dice.triangular(0, canvas.height), length, bend, jag)
         if not bend and dice.chance(0.4):  # Nearly along an axis, which makes the box thin too.
             line = line[0] + np.array([[0, 0], dice.sample([length, dice.uniform(-12, 12)], 2)])
         parts = [canvas.stroke(line, width * dice.uniform(0.8, 1.3))]
@@ -119,19 +119,25 @@ def faint(canvas: Canvas, dice: Dice) -> None:
     else:
         backdrop(canvas, dice)
         canvas.pixels = cv2.addWeighted(canvas.pixels, 0.5, stretch(colour(dice), canvas.width, canvas.height), 0.5, 0)
-    for _ in range(dice.randint(3, 8)):
+    placed: list[tuple[float, float, float]] = []
+    for _ in range(dice.randint(4, 12)):
         size, ratio = dice.log_uniform(20, 130), dice.log_uniform(0.7, 1.4)
-        x, y = dice.randrange(canvas.width), dice.randrange(canvas.height)
+        x, y = dice.uniform(0.1, 0.9) * canvas.width, dice.uniform(0.1, 0.9) * canvas.height
+        if any(math.hypot(x - a, y - b) < 0.6 * (size + other) for a, b, other in placed):
+            continue  # Two faint patches that overlap look like one.
+        placed.append((x, y, size))
         width, height = round(size * ratio), round(size / ratio)
         outline = blob(dice, dice.uniform(0.05, 0.4)) if dice.chance(0.5) else any_outline(dice, width, height)
-        quad = turned(x, y, width, height, dice.angle()) if dice.chance(0.6) else rectangle(x, y, width, height)
+        quad = turned(x, y, width, height, dice.choice([0, dice.angle()]))
         mask = canvas.shape(fit(outline, quad))
         rows, columns = mask.coverage().shape
         under = canvas.pixels[mask.y : mask.y + rows, mask.x : mask.x + columns]
         mean, deviation = (statistic.ravel().tolist() for statistic in cv2.meanStdDev(under))
         step = (dice.uniform(8, 25) + 0.8 * max(deviation)) * (1 if sum(mean) < dice.uniform(200, 550) else -1)
-        paint = cv2.add(under, (step, step, step, 0))
         if dice.chance(0.5):
+            paint = cv2.add(under, (step, step, step, 0))
+        else:
             paint = mottled(dice, columns, rows, tuple(level + step / 2 for level in mean), dice.uniform(15, 50))
+            canvas.hide(mask)
         finish = Finish(softness=dice.uniform(0, min(size / 25, 2.5)))
         canvas.label(canvas.draw(mask, paint, finish, min_contrast=MIN_CONTRAST))
