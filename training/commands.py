@@ -11,7 +11,8 @@ from pathlib import Path
 import click
 
 from runtime.cli.options import PATH
-from runtime.errors import require_extra
+from runtime.datasets import Sample
+from runtime.errors import InputError, require_extra
 
 from .data.source import Source
 
@@ -136,6 +137,8 @@ def train(
     It prints the path of the weights, which 'tightbox export' turns into a bundle. To resume after an interruption,
     run the same command again.
 
+    Fine-tuning ends by measuring its gain over the shipped model on the validation images, and says if there is none.
+
     \b
     Examples:
       tightbox train ubbr-finetune --data annotations.json --out runs/mine
@@ -143,6 +146,7 @@ def train(
     """
     with require_extra("train"):
         from .engine.hardware import Hardware
+        from .evaluation.finetuning import is_finetuning
         from .recipes.loader import load_recipe
         from .recipes.ubbr_schema import RefinerRecipe
         from .ts2c.fit import fit_detector
@@ -170,16 +174,42 @@ def train(
     if isinstance(recipe, RefinerRecipe):
         if mined_boxes:
             raise click.UsageError("--mined-boxes is for a detector's recipe, such as ts2c-voc07; leave it out")
-        weights = fit(recipe, training, out, validation, hardware)
+        if (trained := fit(recipe, training, out, validation, hardware)) is None:
+            return
+        weights = trained.weights
+        verdicts = _report_gain(weights, recipe.train.init, trained.held_out) if is_finetuning(recipe) else {}
     elif val:
         raise click.UsageError("a detector trains with no --val; score it afterwards with 'tightbox evaluate'")
     elif (devices or 1) * nodes > 1:
         raise click.UsageError("a detector trains on one device; leave out --devices and --nodes")
     else:
-        weights = fit_detector(recipe, training, out, hardware, mined_boxes)
-    if weights is not None:
-        click.echo(f"Next: tightbox export {shlex.quote(str(weights))} --out DIR", err=True)
-        click.echo(weights)
+        weights, verdicts = fit_detector(recipe, training, out, hardware, mined_boxes), {}
+    click.echo(f"Next: {_next_step(shlex.quote(str(weights)), verdicts)}", err=True)
+    click.echo(weights)
+
+
+def _report_gain(weights: Path, init: str, held_out: list[Sample]) -> dict[str, str]:
+    """Measure, print and save the gain. Returns the verdict against each model that the weights were compared with."""
+    from .evaluation.finetuning import GAIN_FILE, describe_gain, measure_gain, save_gain
+
+    click.echo("Measuring the gain on the held-out images...", err=True)
+    try:
+        result = measure_gain(weights, init, held_out)
+    except InputError as error:
+        raise InputError(f"the weights are saved as {str(weights)!r}, but their gain is not known: {error}") from error
+    click.echo(describe_gain(result), err=True)
+    save_gain(result, weights.with_name(GAIN_FILE))
+    return {name: gain["verdict"] for name, gain in result["gain_over"].items()}
+
+
+def _next_step(weights: str, verdicts: dict[str, str]) -> str:
+    """What to do with the weights, whose path is quoted for a shell."""
+    if all(verdict == "better" for verdict in verdicts.values()):
+        return f"tightbox export {weights} --out DIR"
+    if "too few images" in verdicts.values():
+        return f"compare it with the shipped model on more images: tightbox evaluate {weights} --data OTHER_ANNOTATIONS"
+    kept = "the starting weights" if verdicts["shipped"] == "better" else "the shipped model"
+    return f"keep {kept}. Or try again with more images, more careful boxes, or a higher --minutes and --steps."
 
 
 def _sources(annotations: tuple[Path, ...], folders: tuple[Path, ...], option: str) -> list[Source]:

@@ -1,1 +1,1 @@
-"""Scoring a detector against true boxes. Nothing here is used in training."""
+"""Scoring a refiner or a detector against a user's annotations. Nothing here changes a model."""
