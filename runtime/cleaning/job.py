@@ -9,6 +9,7 @@ from collections.abc import Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from ..datasets.alignment import Orientation, check_orientation
 from ..datasets.dataset import Dataset
@@ -19,6 +20,7 @@ from ..inputs.checks import check_workers
 from ..priors import Prior
 from ..refiner import Refiner
 from ..system.ordered_map import ordered_map
+from .adapting import Adaptation, as_options, plan_adaptation
 from .journal import Journal
 from .outcomes import FOR_REVIEW, OUTCOME_NAMES, Outcomes, Policy
 from .output import Destination, PathLike, open_destination
@@ -104,17 +106,36 @@ def refine_dataset(
         plan = job.plan(journal, given_prior, exif)
         job.examine_all(journal, plan, ray)
         outcomes = Outcomes(dataset, journal, [task.rows for task in job.tasks], plan, policy)
-        summary = _summarise(outcomes, destination)
+        adaptation = Adaptation()
+        if plan.is_unsure:
+            options = as_options(
+                images=None if images is None else Path(images),
+                out=None if dry_run else out,
+                class_=classes,
+                exclude_class=exclude_classes,
+                margin=margin or None,
+                max_move=max_move,
+                min_quality=min_quality,
+                exif=exif,
+                report=report,
+                dry_run=dry_run or None,
+                workers=workers,
+                ray=ray or None,
+            )
+            adaptation = plan_adaptation(dataset, job.tasks, len(outcomes.skipped), Path(annotations), options)
+        summary = _summarise(outcomes, destination, adaptation)
         if outcomes.examined():
-            _write(outcomes, summary, destination, workers or refiner.workers)
+            _write(outcomes, summary, adaptation, destination, workers or refiner.workers)
     if not outcomes.examined():
         raise _nothing_examined(summary)
     return summary
 
 
-def _write(outcomes: Outcomes, summary: Summary, destination: Destination, workers: int) -> None:
+def _write(
+    outcomes: Outcomes, summary: Summary, adaptation: Adaptation, destination: Destination, workers: int
+) -> None:
     names = short_names([sample.path for sample in outcomes.dataset.samples])
-    page = render_html(outcomes, summary, names, workers) if destination.report else b""
+    page = render_html(outcomes, summary, adaptation.anonymous, names, workers) if destination.report else b""
     destination.start_drafts()
     if destination.report:
         write_csv(destination.table_draft, outcomes, names)
@@ -207,8 +228,9 @@ class _Job:
         return stamp_of(self.dataset.samples[number].path)
 
 
-def _summarise(outcomes: Outcomes, destination: Destination) -> Summary:
+def _summarise(outcomes: Outcomes, destination: Destination, adaptation: Adaptation) -> Summary:
     dataset, counts = outcomes.dataset, outcomes.counts()
+    notes = outcomes.plan.notes(any_held=counts[OUTCOME_NAMES[FOR_REVIEW]] > 0)
     return Summary(
         format=dataset.format,
         images=len(dataset.samples),
@@ -218,7 +240,8 @@ def _summarise(outcomes: Outcomes, destination: Destination) -> Summary:
         out=destination.out,
         report=destination.report,
         table=destination.table,
-        notes=outcomes.plan.notes(any_held=counts[OUTCOME_NAMES[FOR_REVIEW]] > 0),
+        notes=[*notes, adaptation.note] if adaptation.note else notes,
+        commands=adaptation.commands,
     )
 
 

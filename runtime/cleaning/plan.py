@@ -45,6 +45,11 @@ class Plan:
         verdicts = self.verdicts_of(labels)
         return [(self.priors.get(each, self.prior), verdicts == each) for each in sorted(set(verdicts.tolist()))]
 
+    @property
+    def is_unsure(self) -> bool:
+        """Whether the model cannot judge the set, or one of its classes."""
+        return "unsure" in (self.verdict, *self.verdicts.values())
+
     def notes(self, any_held: bool = False) -> list[str]:
         """What was concluded, in plain words, with the way on."""
         notes = []

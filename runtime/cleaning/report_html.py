@@ -28,7 +28,10 @@ _LONGEST_TEXT = 400
 _QUOTED = re.compile(r"""(?<!\w)(['"])(.*?)\1(?!\w)""")
 
 
-def render_html(outcomes: Outcomes, summary: Summary, names: Sequence[str], workers: int) -> bytes:
+def render_html(
+    outcomes: Outcomes, summary: Summary, commands: Sequence[str], names: Sequence[str], workers: int
+) -> bytes:
+    """`commands` stand in for the summary's, which show where the set is kept."""
     moved, judged = np.flatnonzero(outcomes.codes == MOVED), np.flatnonzero(~np.isnan(outcomes.quality))
     held = np.flatnonzero((outcomes.codes != MOVED) & (outcomes.moves > 0))
     first_held = held[np.lexsort([outcomes.trust()[held], ~outcomes.for_review()[held]])[:_CARDS]].tolist()
@@ -42,6 +45,7 @@ def render_html(outcomes: Outcomes, summary: Summary, names: Sequence[str], work
         + (" This was a dry run: no annotations were written." if summary.out is None else ""),
         prior=_text(summary.prior) if summary.prior is not None and summary.prior.boxes else "",
         notes="".join(f"<p><b>{html.escape(note)}</b></p>" for note in summary.notes),
+        commands=_commands(commands),
         held="".join(cards[index] for index in first_held) or "<p>No move was held.</p>",
         more_held=f"<p>And {len(held) - _CARDS:,} more, which the CSV lists.</p>" if len(held) > _CARDS else "",
         largest="".join(cards[index] for index in largest) or "<p>No box moved.</p>",
@@ -52,6 +56,13 @@ def render_html(outcomes: Outcomes, summary: Summary, names: Sequence[str], work
         skipped=_table(("image", "why"), skipped) if skipped else "<p>None.</p>",
     )
     return page.encode(errors="backslashreplace")
+
+
+def _commands(commands: Sequence[str]) -> str:
+    if not commands:
+        return ""
+    lines = html.escape("\n".join(commands))
+    return f'<pre>{lines}</pre><p class="note">Put your own paths in place of the words in capitals.</p>'
 
 
 def _without_folders(message: str) -> str:

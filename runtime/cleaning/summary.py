@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ class Summary:
     """The report's CSV."""
     notes: list[str]
     """What calibration concluded about the set and its classes, in plain words, with the way on."""
+    commands: list[str] = field(default_factory=list)
+    """If the model cannot judge the set or a class: the shell commands that adapt it, and clean the set again."""
 
     @property
     def boxes(self) -> int:
@@ -45,10 +47,11 @@ class Summary:
             "outcomes": self.outcomes,
             "skipped": [str(path) for path, _ in self.skipped],
             "notes": self.notes,
+            "commands": self.commands,
         }
 
     def __str__(self) -> str:
-        return "\n".join([self.counts(), *self.notes])
+        return "\n".join([self.counts(), *self.notes, *(f"  {command}" for command in self.commands)])
 
     def counts(self) -> str:
         """The outcomes, in a sentence."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +65,8 @@ def refine_dataset(prior: str | None, model: Path | None, backend: str, precisio
     to. The copy has the same format, and comes with an HTML report of the boxes that you should check. The counts and
     paths are printed as JSON.
 
+    If the model cannot judge your boxes, it moves none of them, and prints the commands that adapt it to your images.
+
     After an interruption, run the same command again to resume.
 
     \b
@@ -72,6 +76,10 @@ def refine_dataset(prior: str | None, model: Path | None, backend: str, precisio
     """
     refiner = Refiner(model, backend, threads=1, precision=precision)
     summary = job.refine_dataset(prior=read_prior(prior, refiner), refiner=refiner, progress=True, **options)
+    if summary.commands:  # The last is this command again. Only here is it known which backend was asked for.
+        chosen = [*(["--backend", backend] * (backend != "auto")), *(["--precision", precision] if precision else [])]
+        *first, again = summary.commands
+        summary = replace(summary, commands=[*first, f"{again} {shlex.join(chosen)}".rstrip()])
     click.echo(summary, err=True)
     if summary.out is not None and summary.out.is_dir() and not files_below(summary.out, IMAGE_SUFFIXES):
         click.echo("The output holds no images, as they lie outside the folder that you gave.", err=True)
