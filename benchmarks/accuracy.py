@@ -20,7 +20,6 @@ import numpy as np
 from harness import script
 from harness.accuracy_tables import (
     MIXED,
-    SPOILT_IOU_LOSS,
     Predictions,
     Results,
     Table,
@@ -38,6 +37,7 @@ from runtime.cli.main import run
 from runtime.cli.options import PATH
 from runtime.datasets import read_dataset
 from runtime.geometry import Floats
+from runtime.pipeline.gate import SPOILT_IOU_LOSS
 
 LEGEND = """
 blind: every box scaled by the one factor that does best, with no look at the image.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from runtime.geometry import Boxes, Floats, area, iou
+from runtime.pipeline.gate import SPOILT_IOU_LOSS
 
 from .cases import Case, image_index
 from .reporting import print_table
@@ -17,7 +18,6 @@ from .scoring import blind_baseline, merged_pairs
 from .statistics import interval_half_width, rank_correlation
 
 MIXED = "mixed"
-SPOILT_IOU_LOSS = 0.1  # A box is "spoilt" if refining lowers its IoU by more than this.
 AREA_RANGES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # COCO's bounds.
 
 # Each figure of a summary, and how the values of several datasets combine.

@@ -16,7 +16,7 @@ import numpy as np
 from ..errors import BundleError, one_line
 from ..geometry import Floats
 from ..inputs.resizing import Resizing
-from ..priors import KINDS, LATER_KINDS, MOVING, Prior
+from ..priors import LATER_KINDS, MOVING, Prior
 from .registry import bundle_folder
 
 FORMAT_VERSION = 4
@@ -46,8 +46,6 @@ class CloseUpSettings:
     """The crop's size as a multiple of the box's size."""
     neighbours: int
     """How many of the caller's other boxes the graph takes with each box. With 0, it has no such input."""
-    in_graph: np.ndarray
-    """(kinds,): whether the graph has outputs for each kind of error."""
     bins: Floats
     """(bins,), increasing: each bin's offset inward from a box's edge, as a fraction of its width or height."""
     trained: Floats
@@ -61,6 +59,8 @@ class CloseUpSettings:
     """How much the log-odds of being far off rise for each unit of IoU by which the first stage moves a box."""
     caution: float
     """The gate counts IoU that an already exact box would lose this many times."""
+    spoil_cost: float
+    """The gate counts it as this much more IoU lost if an exact box is spoilt. With 0, no box takes a short step."""
     min_gain: float
     """The gate lets a box move if its expected IoU, weighted by `caution`, rises by more than this."""
 
@@ -248,18 +248,20 @@ def _parse_detector(folder: Path, manifest: dict[str, Any], digest: str) -> AnyB
 def _parse_closeup(manifest: dict[str, Any]) -> CloseUpSettings:
     section, is_early = manifest["closeup"], manifest["format_version"] < 4
     bins, missing = np.array(section["bins"], float), LATER_KINDS if is_early else ()
-    counts = np.array([np.zeros_like(bins) if kind in missing else section["counts"][kind] for kind in MOVING], float)
+    rows = [np.zeros_like(bins) if kind in missing else np.array(section["counts"][kind], float) for kind in MOVING]
+    if any(row.shape != bins.shape for row in rows):
+        raise ValueError("the close-up has bins, and each kind must have a count for each")
+    counts = np.array(rows)
     if not (np.isfinite(bins).all() and np.isfinite(counts).all() and counts.any()):
         raise ValueError("the close-up's bins and counts must be finite numbers, and some counts above 0")
-    if counts.shape != (len(MOVING), *bins.shape) or not ((np.diff(bins) > 0).all() and (counts >= 0).all()):
-        raise ValueError("the close-up's bins must increase, and each kind must have a count for each")
+    if not ((np.diff(bins) > 0).all() and (counts >= 0).all()):
+        raise ValueError("the close-up's bins must increase, and no count may be negative")
     known = np.append(True, counts.any(axis=1))  # The first kind, exact, has no counts and is always known.
     counts += 1e-3  # No bin is impossible.
     return CloseUpSettings(
         _number(section, "size", int, 1, 1024),
         _number(section, "context", int | float, 1, 8),
         0 if is_early else _number(section, "neighbours", int, 0, 64),
-        ~np.isin(KINDS, missing),
         bins,
         counts / counts.sum(axis=1, keepdims=True),
         known,
@@ -267,6 +269,7 @@ def _parse_closeup(manifest: dict[str, Any]) -> CloseUpSettings:
         _number(section, "min_far", int | float, 0, 1),
         _number(section, "second_opinion", int | float, 0, 100),
         _number(section, "caution", int | float, 1, 100),
+        0 if is_early else _number(section, "spoil_cost", int | float, 0, 100),
         _number(section, "min_gain", int | float, 0, 1),
     )
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..bundles.manifest import CloseUpSettings
 from ..geometry import Floats
-from ..priors import KINDS, KNOTS, TILTS_SHAPE, Prior
+from ..priors import KNOTS, TILTS_SHAPE, Prior
 from .diagnosis import IS_FAR, Diagnosis, fit_mix
 from .evidence import Evidence, bins_to_knots
 
@@ -23,11 +23,12 @@ _SHARES_WEIGHT, _SHAPE_WEIGHT, _SYMMETRY_WEIGHT = 5.0, 30.0, 60.0
 # Where a kind hardly ever put a side in training, the model's probabilities are noise, and must not be multiplied up.
 _RARE = 0.02
 _FAR_OFF = 0.125  # In words, boxes are far off if their sides are wrong by more than this fraction on average.
-_MIN_HABIT = 0.5  # In nats a box. Tilts that gain less are as likely to be the model's own bias as the source's habit.
+# In nats: a box, and once for the set. Tilts that gain less are as likely to be the model's own bias, or chance, as
+# the source's habit.
+_MIN_HABIT, _MIN_HABIT_ONCE = 1.2, 60.0
 _MIN_FAR, _MAX_FAR = 0.002, 0.15  # Of a source that is not far off as a whole.
 _FAR_DISCOUNT = 0.15  # Among boxes that are somewhat off, most that look far off are the model's confusion.
-_IS_SMALL = np.isin(KINDS, ("exact", "near"))
-_MOSTLY_SMALL, _LARGE_ERRORS_REMOVED, _LOOSE_WEIGHT = 0.6, 0.9, 0.7  # See `_corrected`.
+_SHARPENING = 2.5
 
 
 class _Fit(NamedTuple):
@@ -50,10 +51,10 @@ def learn_prior(evidence: Evidence | None, closeup: CloseUpSettings) -> Prior:
         return Prior(fit.shares, fit.tilts, count, *_summary(fit.shares[1:], fit.shapes), verdict)
 
     fit = _fit(evidence, closeup, start * ~IS_FAR, rounds=0)
-    shares = _corrected(fit.shares, closeup, count) if verdict == "off" else fit.shares
+    shares = _sharpened(fit.shares, count) if verdict == "off" else fit.shares
     if verdict != "tight":
         with_tilts = _fit(evidence, closeup, start * ~IS_FAR)
-        if with_tilts.gain >= _MIN_HABIT:
+        if with_tilts.gain >= _MIN_HABIT + _MIN_HABIT_ONCE / count:
             fit, shares = with_tilts, with_tilts.shares
 
     # Only as many boxes may be far off as both fits agree on. That is believed among tight ones, where they stand out.
@@ -71,16 +72,13 @@ def _with_far(shares: Floats, default: Floats, far: float) -> Floats:
     return _normalised(shares * (1 - far) + far * far_kinds / (far_kinds.sum() + 1e-300))
 
 
-def _corrected(shares: Floats, closeup: CloseUpSettings, count: int) -> Floats:
-    """Errors of one source are mostly of one size, so the smaller part of a mix is more often the model's own."""
-    trust = count / (count + _SHARES_WEIGHT)
-    if shares[_IS_SMALL].sum() >= _MOSTLY_SMALL:
-        return _normalised(np.where(_IS_SMALL, shares, shares * (1 - _LARGE_ERRORS_REMOVED * trust)))
-    if "loose" not in closeup.priors:
-        return shares
-    # Where the model is unsure of an object's extent it errs outward, and so underrates how loose boxes are.
-    loose, weight = closeup.priors["loose"].shares * closeup.known * ~IS_FAR, _LOOSE_WEIGHT * trust
-    return _normalised(shares * (1 - weight) + weight * loose)
+def _sharpened(shares: Floats, count: int) -> Floats:
+    """Errors of one source are mostly of one kind, so the smaller part of a mix is more often the model's own.
+
+    The fraction of exact boxes stays as it is, since it protects them.
+    """
+    power = 1 + (_SHARPENING - 1) * count / (count + _SHARES_WEIGHT)
+    return np.append(shares[0], _normalised(shares[1:] ** power) * (1 - shares[0]))
 
 
 def _fit(evidence: Evidence, closeup: CloseUpSettings, default: Floats, rounds: int = _ROUNDS) -> _Fit:

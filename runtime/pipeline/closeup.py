@@ -10,12 +10,13 @@ from ..backends.host_image import reduced_regions
 from ..bundles.graphs import MAX_TILE_SHRINK, largest_tile
 from ..bundles.manifest import CloseUpSettings
 from ..geometry import Boxes, Floats, Mask, enlarged
-from ..priors import KINDS, MOVING
+from ..priors import KINDS, LATER_KINDS, MOVING
 from .blank import find_blank, may_be_blank
 from .scene import Scene
 
 MIN_SIDE = 2.0
 """In pixels. A thinner box shows nothing to judge it by."""
+_EARLY_KINDS = ~np.isin(KINDS, LATER_KINDS)
 
 
 class CloseUpOutput(NamedTuple):
@@ -43,7 +44,8 @@ def run_closeup(
     for start in range(0, count, step):
         rows = slice(start, start + step)
         output = _run_batch(scene, settings, crop_boxes[rows], given[rows], neighbours[rows])
-        kinds[rows, settings.in_graph], sides[rows, settings.in_graph[1:]], blank[rows] = output
+        in_graph = _EARLY_KINDS | (output.kinds.shape[1] == len(KINDS))
+        kinds[rows, in_graph], sides[rows, in_graph[1:]], blank[rows] = output
     return CloseUpOutput(kinds, sides, blank)
 
 

@@ -55,8 +55,13 @@ class Diagnosis:
         return sum(self.with_far[kind] for kind in FAR)
 
     @property
+    def loose(self) -> float:
+        """The fraction of boxes that are too large, or of the wrong size, if none may be far off."""
+        return self.without_far["sloppy"] + self.without_far["scaled"]
+
+    @property
     def verdict(self) -> Verdict:
-        exact, sloppy = self.without_far["exact"], self.without_far["sloppy"]
+        exact = self.without_far["exact"]
         if exact >= 0.35 and self.win_rate + self.win_error >= 0.55:
             return "tight"
         if self._wins_too_often():
@@ -64,9 +69,9 @@ class Diagnosis:
         if self.is_mostly_far():
             return "far" if self.shifted - 0.5 / self.boxes**0.5 >= 0.27 else "unsure"
         if self.boxes < MIN_BOXES:
-            return "off" if sloppy >= 0.45 else "unsure"
+            return "off" if self.loose >= 0.45 else "unsure"
         doubtful = (self.far >= 0.2 and self.win_rate >= 0.55) or self.win_rate - self.win_error >= 0.62
-        return "unsure" if exact >= 0.15 and sloppy < 0.3 and doubtful else "off"
+        return "unsure" if exact >= 0.15 and self.loose < 0.3 and doubtful else "off"
 
     def is_mostly_far(self) -> bool:
         return self.far >= 0.75 and self.without_far["shaky"] >= 0.5
@@ -78,11 +83,11 @@ class Diagnosis:
     def is_plainly_loose(self) -> bool:
         """Enough to move a class in a set that is otherwise tight."""
         allowance = self.win_error if self.without_far["exact"] < 0.05 else 0
-        return self.verdict == "off" and self.without_far["sloppy"] >= 0.6 and self.win_rate <= 0.65 + allowance
+        return self.verdict == "off" and self.loose >= 0.6 and self.win_rate <= 0.65 + allowance
 
     def _wins_too_often(self) -> bool:
         """Boxes that are off win a little more than half of the time, as some of their sides are right."""
-        usual = 0.6 if self.without_far["sloppy"] >= 0.6 else 0.66
+        usual = 0.6 if self.loose >= 0.6 else 0.66
         return self.win_rate >= usual + self.win_error * (1.5 if self.without_far["exact"] >= 0.07 else 3)
 
 

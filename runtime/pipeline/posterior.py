@@ -83,6 +83,6 @@ class Posterior:
         return slice_means(np.take_along_axis(positions, order, axis=2), weights, _MIDDLE_QUANTILES)[..., 0]
 
     def expected_iou(self, boxes: Boxes) -> Floats:
-        """(N,): the expected IoU of each of these boxes with its true box."""
-        if_not_exact = (iou(boxes[:, None], self.samples) * self.weights).sum(axis=1)
+        """(..., N): the expected IoU of each of these (..., N, 4) boxes with its true box."""
+        if_not_exact = (iou(boxes[..., None, :], self.samples) * self.weights).sum(axis=-1)
         return self.exact * iou(boxes, self.given) + (1 - self.exact) * if_not_exact

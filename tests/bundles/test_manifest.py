@@ -17,7 +17,7 @@ def edit_manifest(folder, change):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda m: m.update(format_version=4, graphs=None), "version 4, newer.*upgrade tightbox"),
+        (lambda m: m.update(format_version=5, graphs=None), "version 5, newer.*upgrade tightbox"),
         (lambda m: m.update(format_version="one"), "damaged manifest.json"),
         (lambda m: m.update(task="segment"), "task 'segment'"),
         (lambda m: m.pop("preprocessing"), "has no 'preprocessing'"),
@@ -32,7 +32,7 @@ def edit_manifest(folder, change):
         (lambda m: m["preprocessing"].update(multiple=16), "multiple is 16.*set it to 32"),
         (lambda m: m["preprocessing"].update(max_side=20), "max_side is 20"),
         (lambda m: m["closeup"]["bins"].__setitem__(-1, float("inf")), "finite"),
-        (lambda m: [each.pop() for each in (m["closeup"]["bins"], *m["closeup"]["counts"].values())], "79 bins"),
+        (lambda m: [each.pop() for each in (m["closeup"]["bins"], *m["closeup"]["counts"].values())], "59 bins"),
         (lambda m: m["defaults"].update(iterations=True), "iterations is True, not a whole number"),
         (lambda m: m["defaults"].update(iterations=None), "iterations is None"),
         (lambda m: m["graphs"]["head"].update(file="../head.onnx"), "own folder"),

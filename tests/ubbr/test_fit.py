@@ -61,7 +61,7 @@ def test_a_one_stage_model_gains_a_close_up_that_learns_the_kinds_apart(
     recipe = load_recipe(
         root / "tests/support/recipes/tiny-closeup.yaml", [f"train.init={tiny_run}", "train.freeze_first_stage=true"]
     )
-    checkpoint = load_checkpoint(fit(recipe, [Source(shapes_json)], tmp_path / "run"))
+    checkpoint = load_checkpoint(fit(recipe, [Source(shapes_json)], tmp_path / "run").weights)
     torch.testing.assert_close(checkpoint.model.head.state_dict(), load_checkpoint(tiny_run).model.head.state_dict())
     export_bundle(checkpoint, tmp_path / "bundle")
     refiner, rng = Refiner(tmp_path / "bundle"), np.random.default_rng(99)

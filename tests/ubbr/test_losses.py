@@ -42,7 +42,7 @@ def test_the_other_kinds_move_each_side(kind, reach):
 
 def test_a_box_aims_at_the_object_that_it_overlaps_most():
     truth = np.array([[0, 0, 100, 100], [30, 0, 130, 100]], np.float32)
-    boxes, _, rows = training_pairs(Objects.of(truth), (140, 100), np.random.default_rng(0), BoxRecipe(per_object=50))
+    boxes, *_, rows = training_pairs(Objects.of(truth), (140, 100), np.random.default_rng(0), BoxRecipe(per_object=50))
     targets = truth[rows]
     assert len(boxes) == 100
     np.testing.assert_array_equal(boxes, clip(boxes, (140, 100)))
@@ -53,7 +53,7 @@ def test_a_box_aims_at_the_object_that_it_overlaps_most():
 def test_past_the_cap_objects_are_drawn_by_weight():
     truth = np.array([[0, 0, 50, 50], [200, 200, 250, 250]], np.float32)
     recipe = BoxRecipe(per_object=900, per_image=1000)
-    boxes, _, rows = training_pairs(Objects.of(truth, np.array([9.0, 1.0])), IMAGE, np.random.default_rng(0), recipe)
+    boxes, *_, rows = training_pairs(Objects.of(truth, np.array([9.0, 1.0])), IMAGE, np.random.default_rng(0), recipe)
     assert len(boxes) == 1000
     assert (rows == 0).mean() == pytest.approx(0.9, abs=0.03)
 
@@ -69,7 +69,7 @@ def test_targets_follow_their_objects_through_flips_and_crops(shapes_json, tiny_
             assert bright[y1 + 2 : y2 - 2, x1 + 2 : x2 - 2].all()
             around = bright[max(0, y1 - 3) : y2 + 3, max(0, x1 - 3) : x2 + 3]
             assert around.sum() <= (x2 - x1 + 2) * (y2 - y1 + 2)
-    assert all(torch.equal(a, b) for a, b in zip(batches[3][1:], batches[3][1:], strict=True))
+    assert all(torch.equal(a, b) for a, b in zip(batches[3][1:-1], batches[3][1:-1], strict=True))
 
 
 def test_applying_offsets_undoes_getting_them():

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from runtime.geometry import Floats
+from runtime.pipeline.gate import SPOILT_IOU_LOSS
 
 from .tables import format_table
 from .trials import RefinedIous, Trials
 
-MAX_LOSS = 0.1
-"""A box that loses more IoU than this counts as made worse."""
 _MAX_CLASS_ROWS = 30
 _HEADER = ("boxes", "IoU in", "default", "calibrated", "worse: default", "calibrated")
 
@@ -68,7 +67,7 @@ def describe_scores(scores: dict[str, Any]) -> str:
     lines += [
         "",
         "The figures are mean IoU with your boxes, before and after refining. A class's row covers all kinds of error.",
-        f'"worse" is the fraction of boxes that lost more than {MAX_LOSS} of IoU.',
+        f'"worse" is the fraction of boxes that lost more than {SPOILT_IOU_LOSS} of IoU.',
         "Your boxes are taken as true. If they are loose themselves, a move onto the object counts as a loss.",
     ]
     if classes[0][1]["calibrated"] is None:
@@ -81,7 +80,7 @@ def _mean(values: Floats | None) -> float | None:
 
 
 def _fraction_worse(before: Floats, after: Floats | None) -> float | None:
-    return None if after is None else _mean((before - after > MAX_LOSS).astype(float))
+    return None if after is None else _mean((before - after > SPOILT_IOU_LOSS).astype(float))
 
 
 def _row(name: str, figures: dict[str, Any]) -> list[str]:

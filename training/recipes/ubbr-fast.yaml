@@ -16,53 +16,63 @@ closeup:
   trunk: mobilenetv3_large_100.ra_in1k
   levels: [1, 2, 3]
   skip: [blocks.5, blocks.6]
-  size: 128
+  size: 96
+  context: 1.7
+  neighbours: 6
   width: 112
   layers: 3
   map_width: 32
-  first_looks: 12
-  second_looks: 4
+  first_looks: 40
+  second_looks: 6
+  looks_per_image: 4
 proposer:
   enabled: true
 boxes:
   per_object: 16
   per_image: 16
   # The paper trains only on rough boxes, which teaches a model to move every box, even a correct one.
-  kinds: {exact: 0.12, near: 0.19, sloppy: 0.16, shaky: 0.1, rough: 0.19, proposal: 0.24}
+  # Only about one image in five has Selective Search boxes, so their weight is high.
+  kinds: {exact: 0.2, near: 0.21, sloppy: 0.16, shaky: 0.05, crowd: 0.15, scaled: 0.09, rough: 0.14, proposal: 0.7}
+  far_boost: 8
 data:
   class_balance: 0.3
-  min_side: 8
+  set_balance: 0.3
+  drawn: 0.3
+  min_side: 10
   val_images: 100
+  search_images: 1400
   flip: 0.5
-  transpose: 0.08
-  scales: [1.0, 1.2]
+  quarter_turn: 0.3
   min_crop: 0.75
   square: true
-  degrade: 0.5
-  paste: 0.4
+  degrade: 0.4
+  restyle: 0.3
+  paste: 0.2
 train:
   optimizer: adamw
-  lr: 2.0e-3
-  trunk_lr: 4.0e-4
+  lr: 1.0e-3
+  trunk_lr: 2.5e-4
   weight_decay: 0.05
   clip_norm: 10.0
   freeze_stride: 4
+  freeze_depthwise: true # Their weight gradients are very slow on a CPU.
   schedule: cosine
-  warmup_steps: 200
-  batch_size: 3
+  warmup_steps: 60
+  batch_size: 2
   steps: 100000
-  minutes: 78
-  epoch_steps: 1500
+  minutes: 360
+  epoch_steps: 600
 refine: # Chosen on the tuning images.
   iterations: 1
   settle_iou: 0.85
   min_side: 16
   min_far: 0.15
   second_opinion: 3.0
-  caution: 4.3
+  caution: 3.5
+  spoil_cost: 1.0
   min_gain: 0.005
   priors:
-    default: {exact: 0.26, near: 0.42, sloppy: 0.17, shaky: 0.005, rough: 0.07, proposal: 0.075}
-    rough: {exact: 0.01, near: 0.03, sloppy: 0.05, shaky: 0.06, rough: 0.5, proposal: 0.35}
-    loose: {exact: 0.03, near: 0.07, sloppy: 0.83, shaky: 0.04, rough: 0.02, proposal: 0.01}
-    close: {exact: 0.3, near: 0.62, sloppy: 0.02, shaky: 0.04, rough: 0.01, proposal: 0.01}
+    default: {exact: 0.26, near: 0.33, sloppy: 0.15, shaky: 0.005, crowd: 0.08, scaled: 0.05, rough: 0.065, proposal: 0.06}
+    rough: {exact: 0.01, near: 0.02, sloppy: 0.03, shaky: 0.05, crowd: 0.02, scaled: 0.04, rough: 0.5, proposal: 0.33}
+    loose: {exact: 0.03, near: 0.06, sloppy: 0.8, shaky: 0.02, crowd: 0.03, scaled: 0.03, rough: 0.02, proposal: 0.01}
+    close: {exact: 0.3, near: 0.58, sloppy: 0.02, shaky: 0.02, crowd: 0.05, scaled: 0.01, rough: 0.01, proposal: 0.01}

@@ -11,9 +11,12 @@ data:
   rotate: 0.2
   paste: 0.5
 train:
+  lr: 2.0e-3
   trunk_lr: 5.0e-4
   freeze_stride: 0
+  freeze_depthwise: false
   freeze_norm: false
+  warmup_steps: 200
   batch_size: 40
   minutes: 16
   epoch_steps: 3000

@@ -47,25 +47,21 @@ class CloseUpRecipe(BackboneRecipe):
     width: Annotated[int, Field(ge=4, multiple_of=4)] = 128
     layers: PositiveInt = 3
     map_width: PositiveInt = 32
-    margin: Annotated[int, Field(ge=4, multiple_of=4)] | None = None
+    context: Annotated[float, Field(ge=1.25, le=3)] = 2.0
     neighbours: Annotated[int, Field(ge=0, le=64)] = 0
     first_looks: PositiveInt = 16
     second_looks: PositiveInt = 8
     looks_per_image: PositiveInt = 16
 
-    def __post_init__(self) -> None:
-        if self.box_side < self.size // 4:
-            raise ValueError("closeup.margin leaves the box under a quarter of closeup.size; lower it")
+    @property
+    def margin(self) -> int:
+        """The crop's pixels on each side of the box. It is whole cells of the finest feature map, which span four."""
+        return 4 * round(self.size * (1 - 1 / self.context) / 8)
 
     @property
     def box_side(self) -> int:
         """The box's width and height in the crop's pixels."""
-        return self.size - 2 * (self.margin or self.size // 4)
-
-    @property
-    def context(self) -> float:
-        """The crop's width and height, as a multiple of the box's."""
-        return self.size / self.box_side
+        return self.size - 2 * self.margin
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -83,6 +79,7 @@ class BoxRecipe:
     per_object: PositiveInt = 50
     per_image: PositiveInt | None = None
     kinds: Annotated[dict[Kind, Positive], Field(min_length=1)] = Field(default={"rough": 1.0})
+    far_boost: Positive = 1.0
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -114,7 +111,7 @@ class DataRecipe:
 class TrainRecipe:
     init: str = "imagenet"
     loss: Literal["iou", "smooth_l1"] = "iou"
-    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
+    optimizer: Literal["sgd", "adamw"] = "sgd"
     lr: Positive = 1e-3
     trunk_lr: NonNegative = 1e-3
     weight_decay: NonNegative = 5e-4
@@ -144,6 +141,7 @@ class RefineDefaults:
     min_far: Fraction = 0.2
     second_opinion: Annotated[float, Field(ge=0, le=100)] = 0.0
     caution: Annotated[float, Field(ge=1, le=100)] = 1.0
+    spoil_cost: Annotated[float, Field(ge=0, le=100)] = 0.0
     min_gain: Fraction = 0.01
     priors: dict[str, dict[Kind, Positive]] = Field(default_factory=dict)
 

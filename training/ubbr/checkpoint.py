@@ -15,7 +15,7 @@ from ..engine.checkpoint_paths import find_checkpoint
 from ..engine.tensor_files import REFINER_WEIGHTS, read_tensors, write_tensors
 from ..recipes.loader import recipe_from_dict, recipe_to_dict
 from ..recipes.ubbr_schema import RefinerRecipe
-from .migration import migrated
+from .migration import is_early, migrated
 from .model.network import UBBR
 
 
@@ -40,7 +40,7 @@ def load_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
     recipe = recipe_from_dict(header.get("recipe"))
     assert isinstance(recipe, RefinerRecipe)
     model = UBBR(recipe.model, recipe.closeup, recipe.proposer)
-    if header["format_version"] < 4 and model.closeup is not None:
+    if model.closeup is not None and is_early(tensors):
         tensors = migrated(tensors, model.state_dict())
     load_weights(model, tensors, repr(str(path)))
     return Checkpoint(model.eval(), recipe, header.get("history", {}))

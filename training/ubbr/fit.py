@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import shlex
 import sys
 from collections.abc import Sequence
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import lightning
 import torch
 from lightning.pytorch.callbacks import TQDMProgressBar
@@ -31,6 +33,7 @@ from ..recipes.loader import AnyRecipe, recipe_from_dict
 from ..recipes.ubbr_schema import RefinerRecipe
 from .checkpoint import load_checkpoint, load_weights
 from .data.corpus import load_corpus, with_proposals_and_outlines
+from .migration import is_early
 from .model.closeup import CloseUpNet
 from .model.network import UBBR
 from .progress import Progress
@@ -64,6 +67,11 @@ def fit(
     state = SafetensorsIO().load_checkpoint(out / STATE_FILE) if (out / STATE_FILE).exists() else None
     resuming = state is not None and state["global_step"] > 0
     if state is not None and resuming:
+        if is_early(state["state_dict"]):
+            raise InputError(
+                f"{str(out)!r} was started by an earlier tightbox, whose close-up stage differs; go on from its "
+                f"weights with --set {shlex.quote(f'train.init={out}')} and a new --out"
+            )
         saved = _settings(recipe_from_dict(state["recipe"]), state["data"])
         check_same_run(out, saved, _settings(recipe, corpus.fingerprint))
         if Progress(**state["progress"]).finished(state["global_step"], recipe.train):
@@ -79,6 +87,7 @@ def fit(
     model = _initial_model(recipe, resuming)
     cpus = max(1, usable_cpus() // trainer.num_devices)
     torch.set_num_threads(min(cpus, torch.get_num_threads()))
+    cv2.setNumThreads(0)  # Drawn scenes are too small to gain from threads, and loader processes are forked.
     on_cpu = trainer.strategy.root_device.type == "cpu"
     if on_cpu and trainer.precision != "32-true":
         keep_strided_depthwise_in_fp32(model)

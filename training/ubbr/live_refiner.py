@@ -53,6 +53,7 @@ def _closeup_settings(closeup: CloseUpNet, recipe: RefinerRecipe) -> dict[str, A
         "min_far": recipe.refine.min_far,
         "second_opinion": recipe.refine.second_opinion,
         "caution": recipe.refine.caution,
+        "spoil_cost": recipe.refine.spoil_cost,
         "min_gain": recipe.refine.min_gain,
         "priors": priors,
         "bins": closeup.bins.tolist(),

@@ -5,10 +5,15 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from runtime.priors import KINDS, LATER_KINDS
+from runtime.priors import KINDS, LATER_KINDS, MOVING
 
-_EARLY_KINDS = [kind for kind in KINDS if kind not in LATER_KINDS]
+_EARLY_KINDS: list[str] = [kind for kind in KINDS if kind not in LATER_KINDS]
 _STAND_IN = "shaky"  # A new kind's outputs start as copies of this kind's.
+
+
+def is_early(tensors: dict[str, Tensor]) -> bool:
+    """Whether a checkpoint's or a training state's tensors hold such a close-up stage."""
+    return any(name.endswith("closeup.counts") and len(each) < len(MOVING) for name, each in tensors.items())
 
 
 def migrated(stored: dict[str, Tensor], fresh: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import lightning
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from runtime.errors import InputError
 
-from ..engine.muon import Muon
 from ..engine.tensor_files import WEIGHTS_FILE
 from ..ops.box_coding import apply_deltas
 from ..ops.losses import LOSSES, box_iou
@@ -27,6 +27,7 @@ from .data.batches import Batch, TrainingBatches, ValidationBatches
 from .data.corpus import Corpus
 from .fp16_rounding import rounded_for_fp16
 from .model.network import UBBR
+from .noisy_labels import corrected_labels, with_large_errors
 from .progress import Progress
 from .proposer_loss import proposer_losses
 
@@ -46,16 +47,20 @@ class UbbrTask(lightning.LightningModule):
         self.model, self.recipe, self.corpus, self.out, self.workers = model, recipe, corpus, out, workers
         self.loss = LOSSES[recipe.train.loss]
         self.progress = Progress()
-        self.batches = TrainingBatches(corpus, recipe, model.resizing)
+        self.has_noisy_labels = recipe.data.noisy_labels and recipe.trains_closeup
+        self.safe_recipe = with_large_errors(recipe) if self.has_noisy_labels else recipe
+        """The recipe for labels that have not been corrected."""
 
     def train_dataloader(self) -> DataLoader[Batch]:
         world, first = self.trainer.world_size, self.global_step
         numbers = range(first * world + self.global_rank, (first + self.recipe.train.epoch_steps) * world, world)
         on_gpu = self.device.type == "cuda"
-        return DataLoader(self.batches, batch_size=None, sampler=numbers, num_workers=self.workers, pin_memory=on_gpu)
+        recipe = self.recipe if self.corpus.corrected else self.safe_recipe
+        batches = TrainingBatches(self.corpus, recipe, self.model.resizing)
+        return DataLoader(batches, batch_size=None, sampler=numbers, num_workers=self.workers, pin_memory=on_gpu)
 
     def val_dataloader(self) -> DataLoader[Batch]:
-        batches = ValidationBatches(self.corpus, self.recipe, self.model.resizing)
+        batches = ValidationBatches(self.corpus, self.safe_recipe, self.model.resizing)
         # With fewer images than processes, some are validated twice: Lightning needs a batch in every process.
         numbers = range(self.global_rank % len(batches), len(batches), self.trainer.world_size)
         return DataLoader(batches, batch_size=None, sampler=numbers, num_workers=self.workers)
@@ -70,8 +75,7 @@ class UbbrTask(lightning.LightningModule):
         ]
         if train.optimizer == "sgd":
             return torch.optim.SGD(groups, train.lr, momentum=0.9, weight_decay=train.weight_decay)
-        optimizer = Muon if train.optimizer == "muon" else torch.optim.AdamW
-        return optimizer(groups, train.lr, weight_decay=train.weight_decay, foreach=True)
+        return torch.optim.AdamW(groups, train.lr, weight_decay=train.weight_decay, foreach=True)
 
     def on_train_start(self) -> None:
         self.clock_zero = time.monotonic() - self.progress.seconds
@@ -119,6 +123,8 @@ class UbbrTask(lightning.LightningModule):
         loss, before, after = (metrics[f"val_{name}"] for name in _METRICS)
         best = self.progress.record(loss, self.recipe.train)
         self._stop_if_finished()
+        if self.has_noisy_labels and self.global_step and not (self.corpus.corrected or self.trainer.should_stop):
+            self._correct_labels()
         if not self.trainer.is_global_zero:
             return
         for log in self.loggers:  # Not self.log, which drops the validation before the first step.
@@ -137,9 +143,22 @@ class UbbrTask(lightning.LightningModule):
         checkpoint["progress"] = asdict(self.progress)
         checkpoint["recipe"] = recipe_to_dict(self.recipe)
         checkpoint["data"] = self.corpus.fingerprint
+        if self.corpus.corrected:
+            checkpoint["corrected"] = torch.from_numpy(
+                np.vstack([self.corpus.corrected[each] for each in self.corpus.train])
+            )
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.progress = Progress(**checkpoint["progress"])
+        if "corrected" in checkpoint:
+            parts = checkpoint["corrected"].split([len(sample.boxes) for sample in self.corpus.train])
+            self.corpus.corrected.update(zip(self.corpus.train, (part.numpy() for part in parts), strict=True))
+
+    def _correct_labels(self) -> None:
+        corrected = corrected_labels(self.model, self.recipe, self.corpus)
+        self.corpus.corrected.update(corrected)
+        moved = np.concatenate([(boxes != sample.boxes).any(axis=1) for sample, boxes in corrected.items()])
+        self.print(f"Training goes on with {moved.sum():,} of {len(moved):,} labels corrected. No file is changed.")
 
     def _loss_and_metrics(self, batch: Batch) -> dict[str, Tensor]:
         model, recipe = self.model, self.recipe

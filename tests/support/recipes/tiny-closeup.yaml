@@ -6,6 +6,9 @@ closeup:
   levels: [1, 2, 3]
   skip: []
   size: 32
+  context: 2
+  neighbours: 2
+  looks_per_image: 12
   width: 16
   layers: 1
   map_width: 8

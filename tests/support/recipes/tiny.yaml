@@ -18,9 +18,15 @@ proposer:
 boxes:
   per_object: 8
   per_image: 32
+  far_boost: 1
   kinds: {rough: 0.55, sloppy: 0.17, near: 0.16, exact: 0.12}
 data:
   min_side: 4
+  set_balance: 0
+  drawn: 0
+  restyle: 0
+  quarter_turn: 0
+  transpose: 0.08
   scales: [1.0]
   min_crop: 0.6
   square: false
@@ -31,6 +37,7 @@ train:
   lr: 5.0e-3
   trunk_lr: 2.0e-3
   freeze_stride: 0
+  freeze_depthwise: false
   batch_size: 4
   warmup_steps: 10
   steps: 300

@@ -19,6 +19,7 @@ from torch.utils.data import Dataset
 from runtime.errors import InputError
 from runtime.geometry import Boxes, Size, box_sizes
 from runtime.inputs.resizing import Resizing, resize
+from runtime.priors import FAR
 
 from ...recipes.ubbr_schema import DataRecipe, RefinerRecipe
 from . import augment
@@ -56,9 +57,13 @@ class _Example(NamedTuple):
 
     @classmethod
     def of(cls, image: Image.Image, objects: Objects, rng: np.random.Generator, recipe: RefinerRecipe) -> _Example:
-        pairs = training_pairs(objects, image.size, rng, recipe.boxes)
+        # Beside a close-up stage, the first stage is used only on boxes that may be far off.
+        boost = recipe.boxes.far_boost if recipe.closeup.enabled else 1
+        kinds = {kind: weight * (boost if kind in FAR else 1) for kind, weight in recipe.boxes.kinds.items()}
+        boxes = replace(recipe.boxes, kinds=kinds)
+        pairs = training_pairs(objects, image.size, rng, boxes)
         count = recipe.closeup.neighbours if recipe.trains_closeup else 0
-        return cls(image, objects, pairs, training_neighbours(objects, pairs, image.size, rng, recipe.boxes, count))
+        return cls(image, objects, pairs, training_neighbours(objects, pairs, image.size, rng, boxes, count))
 
 
 def _collate(number: int, examples: Sequence[_Example], looks: Sequence[Look]) -> Batch:

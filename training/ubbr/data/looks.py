@@ -22,7 +22,7 @@ from .decoded import Pixels
 from .objects import Objects, object_mask
 from .pairs import training_neighbours, training_pairs
 
-_COARSER, _MIN_COARSE_SIDE = 0.2, 12  # How often a degraded tile is reduced further, and to what box size at least.
+_COARSER, _MIN_COARSE_SIDE = 0.15, 12  # How often a degraded tile is reduced further, and to what box size at least.
 
 
 class Look(NamedTuple):
@@ -64,12 +64,12 @@ def cut_looks(
     # With more boxes an object than an image may have, objects are always drawn by their weights.
     pairs = training_pairs(objects, size, rng, replace(recipe.boxes, per_image=count, per_object=count + 1))
     neighbours = training_neighbours(objects, pairs, size, rng, recipe.boxes, closeup.neighbours)
-    looks = []
+    looks, context = [], closeup.size / closeup.box_side
     for row in np.flatnonzero(box_sizes(pairs.boxes).min(axis=1) >= MIN_SIDE):
         box, source, max_side = pairs.boxes[row], pairs.sources[row], closeup.size * MAX_TILE_SHRINK
         if rng.random() < data.degrade * _COARSER:  # As if the object were small.
-            max_side = max(max_side * rng.uniform(0.2, 0.7), min(max_side, 2 * _MIN_COARSE_SIDE * closeup.context))
-        (region,), (factors,) = reduced_regions(enlarged(box[None], closeup.context), size, max_side, border=1)
+            max_side = max(max_side * rng.uniform(0.2, 0.7), min(max_side, 2 * _MIN_COARSE_SIDE * context))
+        (region,), (factors,) = reduced_regions(enlarged(box[None], context), size, max_side, border=1)
         left, top, right, bottom = region * np.tile(factors, 2)
         tile = Image.fromarray(pixels[top:bottom, left:right]).reduce(tuple(factors.tolist()))
         boxes = np.vstack([box, (0, 0, *size), objects.boxes[source], neighbours[row]])

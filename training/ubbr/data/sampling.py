@@ -21,6 +21,7 @@ from .objects import Objects
 # one. The image's labelled objects have a total weight of 1.
 _FOUND_WEIGHT, _MAX_FOUND_WEIGHT = 0.3, 0.1
 _MAX_COUNTED_OBJECTS = 10  # More in one image are mostly alike, and add little to what a dataset can teach.
+_SEARCHED_WEIGHT = 2.0  # Selective Search is slow, so only some images have its boxes. They are drawn more often.
 _MAX_TEXTURE_SIDE = 640
 
 
@@ -33,6 +34,7 @@ class ImageSampler:
             for sample in corpus.train
         ]
         weights = np.array([each.max() for each in self.object_weights])
+        weights *= [_SEARCHED_WEIGHT if sample in corpus.proposals else 1 for sample in corpus.train]
         if recipe.set_balance:
             weights = _balanced_by_set(weights, corpus, recipe.set_balance)
         self.cumulative = np.cumsum(weights)

@@ -51,7 +51,7 @@ class CloseUpNet(nn.Module):
     def __init__(self, recipe: CloseUpRecipe, pretrained: bool = False) -> None:
         super().__init__()
         self.size = size = recipe.size
-        self.context, self.neighbours = recipe.context, recipe.neighbours
+        self.context, self.neighbours = size / recipe.box_side, recipe.neighbours
         # One sample per pixel is enough, since the runtime shrinks each tile to about the crop's own scale.
         self.pool: nn.Module = RoIAlign(size, spatial_scale=1.0, sampling_ratio=1, aligned=True)
         self.trunk = Backbone(recipe, pretrained)
@@ -70,7 +70,7 @@ class CloseUpNet(nn.Module):
         self.across = nn.ModuleList([normed_conv(middle, between, 1), normed_conv(fine, narrow, 1)])
         self.blend = nn.ModuleList([conv_block(between, between), conv_block(narrow, narrow)])
         self.mask = nn.Conv2d(narrow, 1, 1)
-        margin = (size - recipe.box_side) // 2
+        margin = recipe.margin
         self.lines = _SideHead(narrow, width, margin // _STRIDE, recipe.box_side // _STRIDE)
         self.neighbourhood = _Neighbourhood(size // _STRIDE, width, narrow) if recipe.neighbours else None
 
