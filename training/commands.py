@@ -10,8 +10,9 @@ from pathlib import Path
 
 import click
 
-from runtime.cli.options import PATH
+from runtime.cli.options import PATH, exif_option
 from runtime.datasets import Sample
+from runtime.datasets.alignment import Orientation
 from runtime.errors import InputError, require_extra
 
 from .data.source import Source
@@ -46,6 +47,7 @@ from .data.source import Source
     multiple=True,
     help="The folder of the images of --val. Default: --images, if you gave only one.",
 )
+@exif_option
 @click.option("--out", type=PATH, help="The folder for weights, logs and the state to resume. Default: runs/RECIPE.")
 @click.option("--class", "classes", multiple=True, help="Train only on this class. Repeat the option for more.")
 @click.option(
@@ -114,6 +116,7 @@ def train(
     images: tuple[Path, ...],
     val: tuple[Path, ...],
     val_images: tuple[Path, ...],
+    exif: Orientation | None,
     out: Path | None,
     classes: tuple[str, ...],
     exclude_classes: tuple[str, ...],
@@ -164,10 +167,10 @@ def train(
         f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in shortcuts.items() if value is not None
     ]
     recipe = load_recipe(recipe_name, [*overrides, *shortcut_overrides])
-    training = _sources(data, images, "--images")
+    training = _sources(data, images, "--images", exif)
     if not val_images and len(images) == 1:
         val_images = images
-    validation = _sources(val, val_images, "--val-images")
+    validation = _sources(val, val_images, "--val-images", exif)
     _quieten_libraries()
     hardware = Hardware(accelerator, devices, nodes, precision, workers)
     out = out or Path("runs", recipe.name)
@@ -212,13 +215,15 @@ def _next_step(weights: str, verdicts: dict[str, str]) -> str:
     return f"keep {kept}. Or try again with more images, more careful boxes, or a higher --minutes and --steps."
 
 
-def _sources(annotations: tuple[Path, ...], folders: tuple[Path, ...], option: str) -> list[Source]:
+def _sources(
+    annotations: tuple[Path, ...], folders: tuple[Path, ...], option: str, exif: Orientation | None
+) -> list[Source]:
     """Pair each annotation file with its folder of images. A single folder serves them all."""
     if len(folders) <= 1:
-        return [Source(path, folders[0] if folders else None) for path in annotations]
+        return [Source(path, folders[0] if folders else None, exif) for path in annotations]
     if len(folders) != len(annotations):
         raise click.UsageError(f"give {option} once, or once for each of the {len(annotations)} annotation files")
-    return [Source(*pair) for pair in zip(annotations, folders, strict=True)]
+    return [Source(path, folder, exif) for path, folder in zip(annotations, folders, strict=True)]
 
 
 def _quieten_libraries() -> None:

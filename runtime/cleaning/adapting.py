@@ -19,7 +19,7 @@ from .worker import Task
 
 _MINUTES = 5
 _INSTALL = 'pip install "tightbox[{}]"'
-_TRAINING_OPTIONS = ("--images", "--class", "--exclude-class")
+_TRAINING_OPTIONS = ("--images", "--exif", "--class", "--exclude-class")
 _PLACEHOLDERS = {"--images": "IMAGES", "--out": "OUT", "--report": "REPORT.html"}
 
 Options = Mapping[str, Sequence[Any]]

@@ -35,7 +35,9 @@ def test_the_weights_export_to_the_shipped_bundles_outputs(refiner, photo, rough
 
 
 def test_the_recipes_are_the_ones_that_made_the_weights():
-    assert replace(load_checkpoint("ubbr-fast").recipe, name="ubbr-proposer") == load_recipe("ubbr-proposer")
+    shipped, recipe = load_checkpoint("ubbr-fast").recipe, load_recipe("ubbr-fast")
+    # The weights record their last run. The recipe starts from ImageNet, and has the budget of all the runs.
+    assert replace(shipped, train=replace(shipped.train, init="imagenet", minutes=recipe.train.minutes)) == recipe
     assert load_checkpoint("ubbr-coco60").recipe == load_recipe("ubbr-coco60")
 
 

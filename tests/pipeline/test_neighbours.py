@@ -5,9 +5,9 @@ import pytest
 from domains import draw_cells
 from PIL import Image, ImageDraw
 
-from runtime.geometry import area, intersection, iou, pairwise_iou
+from runtime.geometry import area, enlarged, intersection, iou, pairwise_iou
 from runtime.pipeline import neighbours
-from runtime.pipeline.neighbours import separate
+from runtime.pipeline.neighbours import nearest_neighbours, separate
 from training.data.jitter import jitter
 
 
@@ -94,3 +94,16 @@ def test_the_pairs_compared_follow_the_number_of_boxes(columns, monkeypatch):
     )
     assert not separate(given, given + 1).blocked.any()
     assert sum(compared) < 100 * len(given)
+
+
+def test_the_model_is_shown_the_nearest_boxes_but_no_duplicate():
+    rng = np.random.default_rng(0)
+    corners = rng.uniform(0, 900, (400, 2))
+    boxes = np.hstack([corners, corners + rng.uniform(10, 80, (400, 2))])
+    boxes[:50] = boxes[50:100] + 1
+    around = enlarged(boxes, 1.5)
+    expected = -np.sort(-pairwise_iou(around, boxes) * (pairwise_iou(boxes, boxes) < 0.5), axis=1)[:, :6]
+    found = nearest_neighbours(boxes, boxes, 6)
+    np.testing.assert_allclose(iou(around[:, None], found), expected)
+    assert not found[expected == 0].any()
+    assert not nearest_neighbours(boxes[:1], boxes[:1], 6).any()

@@ -13,7 +13,10 @@ from shapes import draw_shapes
 
 pytestmark = pytest.mark.slow
 
-SCRIPTS = "ablations accuracy cleaning detection endurance latency memory mining parity precisions proposals versus_sam"
+SCRIPTS = (
+    "ablations accuracy cleaning detection domains endurance finetuning latency memory mining parity precisions "
+    "proposals versus_sam"
+)
 
 
 @pytest.mark.parametrize("name", SCRIPTS.split())
@@ -114,3 +117,13 @@ def test_cleaning(run_benchmark, shapes_json):
 def test_endurance(run_benchmark):
     results = run_benchmark("endurance", "--images", 3, "--calls", 40)
     assert (list(results["datasets"]), results["threads"]["differing"]) == (["3", "30"], 0)
+
+
+def test_domains(run_benchmark, tmp_path):
+    rng = np.random.default_rng(0)
+    sets = [write_set(tmp_path / name, [draw(rng)]) for name, draw in (("cells", draw_cells), ("discs", draw_shapes))]
+    results = run_benchmark("domains", *sets)
+    cells, discs = results["by_set"].values()
+    assert (cells["overlapping"], discs["overlapping"], discs["independent"]) == (8, 0, None)
+    assert cells["with_neighbours"] > max(0.8, cells["independent"])
+    assert results["overall"]["recall"] == (cells["recall"] + discs["recall"]) / 2 > 0.8

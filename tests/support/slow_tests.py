@@ -20,6 +20,7 @@ LONGEST_FILES = (
     "ubbr/test_fit.py",
     "project/test_benchmarks.py",
     "api/test_detector.py",
+    "cleaning/test_adapting.py",
     "ts2c/test_fit.py",
     "project/test_install.py",
     "bundles/test_shipped.py",

@@ -128,7 +128,7 @@ def test_a_crash_in_the_last_validation_does_not_lose_the_run(tiny_recipe, shape
         patch.setattr(UbbrTask, "on_validation_start", lambda self: 1 / (40 - self.global_step))
         with pytest.raises(ZeroDivisionError):
             fit(recipe, data, tmp_path)
-    assert load_checkpoint(fit(recipe, data, tmp_path)).history["steps"] == 40
+    assert load_checkpoint(fit(recipe, data, tmp_path).weights).history["steps"] == 40
 
 
 def test_a_folder_is_resumed_only_by_its_own_run(tiny_recipe, tiny_run, shapes_json, tmp_path):
@@ -138,7 +138,7 @@ def test_a_folder_is_resumed_only_by_its_own_run(tiny_recipe, tiny_run, shapes_j
         fit(load_recipe(tiny_recipe, ["train.lr=0.1"]), data, run)
     with pytest.raises(InputError, match="other data"):
         fit(load_recipe(tiny_recipe), [Source(write_coco(tmp_path / "other", 5))], run)
-    assert fit(load_recipe(tiny_recipe), data, run) == run / "model.safetensors"
+    assert fit(load_recipe(tiny_recipe), data, run).weights == run / "model.safetensors"
     assert files == {path: path.read_bytes() for path in run.glob("*.safetensors")}
 
     for steps in (305, 312):

@@ -14,8 +14,9 @@ from click.core import ParameterSource
 from runtime import Detector, InputError, Refiner
 from runtime.bundles.manifest import MANIFEST, DetectorBundle, read_any_bundle
 from runtime.bundles.registry import SHIPPED_BUNDLE
-from runtime.cli.options import PATH, backend_options, images_option
+from runtime.cli.options import PATH, backend_options, exif_option, images_option
 from runtime.datasets import Sample
+from runtime.datasets.alignment import Orientation
 from runtime.datasets.coco.results import read_results
 from runtime.datasets.formats import open_dataset
 from runtime.errors import require_extra
@@ -31,6 +32,7 @@ _DETECTOR_OPTIONS, _REFINER_OPTIONS = ("proposals", "refine"), ("max_boxes", "se
 @click.argument("model", metavar="[MODEL|RESULTS.json]", type=PATH, required=False)
 @click.option("--data", type=PATH, required=True, help="COCO, VOC or YOLO annotations that hold the true boxes.")
 @images_option
+@exif_option
 @click.option(
     "--max-boxes",
     type=click.IntRange(1),
@@ -57,6 +59,7 @@ def evaluate(
     model: Path | None,
     data: Path,
     images: Path | None,
+    exif: Orientation | None,
     max_boxes: int,
     seed: int,
     proposals: str | None,
@@ -81,7 +84,7 @@ def evaluate(
       tightbox evaluate my-detector --data annotations.json
       tightbox evaluate results.json --data annotations.json
     """
-    source = Source(data, images)
+    source = Source(data, images, exif)
     if model is None or (str(model) == SHIPPED_BUNDLE.name and not os.path.lexists(model)):
         model = SHIPPED_BUNDLE
     if model.is_file() and model.suffix.lower() == ".json":

@@ -121,9 +121,11 @@ class UbbrTask(lightning.LightningModule):
         totals = self.trainer.strategy.reduce(torch.stack([self.totals[name] for name in names]), reduce_op="sum")
         metrics = {f"val_{name}": (total / totals[0]).item() for name, total in zip(names[1:], totals[1:], strict=True)}
         loss, before, after = (metrics[f"val_{name}"] for name in _METRICS)
-        best = self.progress.record(loss, self.recipe.train)
+        # The loss would punish a model for being sure of a side that a noisy label has wrong. IoU does not.
+        error = 1 - (after + metrics["val_closeup_iou"]) / 2 if self.has_noisy_labels else loss
+        best = self.progress.record(error, self.recipe.train)
         self._stop_if_finished()
-        if self.has_noisy_labels and self.global_step and not (self.corpus.corrected or self.trainer.should_stop):
+        if self.has_noisy_labels and not (self.corpus.corrected or self.trainer.should_stop):
             self._correct_labels()
         if not self.trainer.is_global_zero:
             return
@@ -155,10 +157,13 @@ class UbbrTask(lightning.LightningModule):
             self.corpus.corrected.update(zip(self.corpus.train, (part.numpy() for part in parts), strict=True))
 
     def _correct_labels(self) -> None:
-        corrected = corrected_labels(self.model, self.recipe, self.corpus)
+        corrected = corrected_labels(self.model, self.recipe, self.corpus, may_wait=not self.global_step)
+        if not corrected:
+            self.print("The model cannot judge these labels yet, so its first epoch takes none of them as exact.")
+            return
         self.corpus.corrected.update(corrected)
         moved = np.concatenate([(boxes != sample.boxes).any(axis=1) for sample, boxes in corrected.items()])
-        self.print(f"Training goes on with {moved.sum():,} of {len(moved):,} labels corrected. No file is changed.")
+        self.print(f"For training, {moved.sum():,} of {len(moved):,} labels were corrected. No file is changed.")
 
     def _loss_and_metrics(self, batch: Batch) -> dict[str, Tensor]:
         model, recipe = self.model, self.recipe
