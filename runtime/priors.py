@@ -24,6 +24,7 @@ the wrong size; far off at random; far off, on edges in the image.
 
 LATER_KINDS = ("crowd", "scaled")
 """The kinds that priors of format 1, and bundles and checkpoints of formats 2 and 3, do not have."""
+IS_EARLY = ~np.isin(KINDS, LATER_KINDS)
 
 MOVING = KINDS[1:]
 """The moving kinds. Each has a distribution for each side. An exact box needs none."""
@@ -72,6 +73,14 @@ class Prior:
         if set(shares) - set(KINDS) or not (np.isfinite(weights).all() and weights.min() >= 0 and weights[1:].any()):
             raise ValueError(f"shares must be numbers, 0 or more, for some of {', '.join(KINDS)}")
         return cls(weights / weights.sum(), np.ones(TILTS_SHAPE))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A prior that was pickled before format 2 lacks the later kinds."""
+        self.__dict__.update(state)
+        if len(self.shares) < len(KINDS):
+            shares, tilts = np.zeros(len(KINDS)), np.ones(TILTS_SHAPE)
+            shares[IS_EARLY], tilts[IS_EARLY[1:]] = self.shares, self.tilts
+            self.__dict__.update(shares=shares, tilts=tilts)
 
     def __str__(self) -> str:
         if not self.boxes:

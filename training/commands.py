@@ -183,6 +183,8 @@ def train(
         verdicts = _report_gain(weights, recipe.train.init, trained.held_out) if is_finetuning(recipe) else {}
     elif val:
         raise click.UsageError("a detector trains with no --val; score it afterwards with 'tightbox evaluate'")
+    elif exif:
+        raise click.UsageError("--exif says where boxes lie, and a detector trains on none; leave it out")
     elif (devices or 1) * nodes > 1:
         raise click.UsageError("a detector trains on one device; leave out --devices and --nodes")
     else:

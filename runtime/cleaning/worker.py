@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from ..bundles.manifest import Bundle
 from ..datasets import Sample
 from ..datasets.alignment import Alignment, Orientation, in_frame, open_aligned
 from ..datasets.dataset import Dataset
@@ -84,13 +86,18 @@ def open_task(task: Task, orientation: Orientation | None) -> tuple[Image.Image,
     return image, alignment, in_frame(task.sample, alignment.frame)
 
 
+def _without_short_steps(bundle: Bundle) -> Bundle:
+    """A short step is too small to be held, and a doubtful move must reach a person whole."""
+    return replace(bundle, closeup=bundle.closeup and replace(bundle.closeup, spoil_cost=0))
+
+
 def examine(refiner: Refiner, plan: Plan, task: Task) -> Finding:
     stamp = stamp_of(task.sample.path)
     try:
         image, alignment, given = open_task(task, plan.orientation)
         boxes, may_move = alignment.on_image(given), np.isin(np.arange(len(given)), task.rows)
         groups = [(prior, members & may_move) for prior, members in plan.groups(task.sample.labels)]
-        refined = refine_boxes(refiner.scene_of(image, "rgb"), refiner.bundle, boxes, groups)
+        refined = refine_boxes(refiner.scene_of(image, "rgb"), _without_short_steps(refiner.bundle), boxes, groups)
     except InputError as error:
         return Finding(task.number, stamp, str(error))
     except MemoryError:

@@ -10,13 +10,12 @@ from ..backends.host_image import reduced_regions
 from ..bundles.graphs import MAX_TILE_SHRINK, largest_tile
 from ..bundles.manifest import CloseUpSettings
 from ..geometry import Boxes, Floats, Mask, enlarged
-from ..priors import KINDS, LATER_KINDS, MOVING
+from ..priors import IS_EARLY, KINDS, MOVING
 from .blank import find_blank, may_be_blank
 from .scene import Scene
 
 MIN_SIDE = 2.0
 """In pixels. A thinner box shows nothing to judge it by."""
-_EARLY_KINDS = ~np.isin(KINDS, LATER_KINDS)
 
 
 class CloseUpOutput(NamedTuple):
@@ -44,7 +43,7 @@ def run_closeup(
     for start in range(0, count, step):
         rows = slice(start, start + step)
         output = _run_batch(scene, settings, crop_boxes[rows], given[rows], neighbours[rows])
-        in_graph = _EARLY_KINDS | (output.kinds.shape[1] == len(KINDS))
+        in_graph = IS_EARLY | (output.kinds.shape[1] == len(KINDS))
         kinds[rows, in_graph], sides[rows, in_graph[1:]], blank[rows] = output
     return CloseUpOutput(kinds, sides, blank)
 

@@ -103,7 +103,8 @@ def test_a_prior_survives_a_file_an_editor_and_a_pickle(refiner, photo, rough, l
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda d: d.update(format_version=2), "newer tightbox"),
+        (lambda d: d.update(format_version=3), "newer tightbox"),
+        (lambda d: d["tilts"].pop("crowd"), "has no 'crowd'"),
         (lambda d: d.pop("tilts"), "has no 'tilts'"),
         (lambda d: d["tilts"]["near"][0].pop(), "not a prior"),
         (lambda d: d["tilts"]["near"][0].__setitem__(0, -1), "positive"),

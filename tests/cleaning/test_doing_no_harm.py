@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from domains import draw_cells, draw_napkin, draw_table, draw_words, write_set
 from PIL import Image, ImageDraw
 from shapes import draw_shapes, write_formats
 
-from runtime import InputError, Prior, refine_dataset
+from runtime import InputError, Prior, Refiner, refine_dataset
 from runtime.cleaning import job
 from runtime.datasets import read_dataset
 from runtime.datasets.formats import open_dataset
@@ -32,7 +33,7 @@ def drawn(draw, count, kind="exact", seed=0):
 def clean(refiner, tmp_path):
     def run(images, **options):
         summary = refine_dataset(
-            write_set(tmp_path / "set", images), out=tmp_path / "out.json", refiner=refiner, **options
+            write_set(tmp_path / "set", images), out=tmp_path / "out.json", **{"refiner": refiner, **options}
         )
         return summary, np.vstack([sample.boxes for sample in read_dataset(summary.out, tmp_path / "set/images")])
 
@@ -46,7 +47,7 @@ def rows_of(summary):
 @pytest.mark.parametrize(("draw", "count"), [(draw_words, 2), (draw_table, 2), (draw_napkin, 8)])
 def test_correct_boxes_stay_though_the_model_would_move_them(refiner, clean, draw, count):
     images, truth = drawn(draw, count)
-    assert iou(refiner.refine(*images[0][:2], prior=Prior.of({"proposal": 1})).boxes, images[0][1]).mean() < 0.8
+    assert refiner.refine(*images[0][:2], prior=Prior.of({"proposal": 1})).changed.any()
     summary, found = clean(images)
     assert iou(found, truth).min() > 0.9
     assert summary.prior.verdict == "tight"
@@ -57,6 +58,15 @@ def test_correct_boxes_stay_though_the_model_would_move_them(refiner, clean, dra
 def test_boxes_that_are_off_gain_in_a_confusing_domain(clean, draw, kind):
     images, truth = drawn(draw, 2, kind)
     assert iou(clean(images)[1], truth).mean() > (0.8 if kind == "sloppy" else 0.9)
+
+
+def test_a_doubtful_box_in_a_tight_set_is_never_moved_part_of_the_way(clean):
+    (tight, _), (loose, _) = drawn(draw_shapes, 20), drawn(draw_shapes, 1, "sloppy", seed=1)
+    refiner = Refiner(backend="onnxruntime", threads=1)
+    refiner.bundle = replace(refiner.bundle, closeup=replace(refiner.bundle.closeup, spoil_cost=1e9))
+    summary, found = clean(tight + loose, refiner=refiner)
+    np.testing.assert_allclose(found[-2:], loose[0][1], atol=0.01)
+    assert summary.outcomes["held: for review"] == 2
 
 
 def test_a_rough_set_is_still_found_out_and_mended(clean):
@@ -132,6 +142,8 @@ def test_training_reads_such_a_set_in_the_same_way(tmp_path, convention):
     samples = Source(annotations).read()
     assert {sample.read_image().size for sample in samples} == {(160, 128)}
     assert iou(np.vstack([sample.boxes for sample in samples]), truth * ((160, 128) * 2)).min() > 0.55
+    told_otherwise = Source(annotations, exif="stored" if convention == "upright" else "upright").read()
+    assert {sample.read_image().size for sample in told_otherwise} == {(128, 160)}
 
 
 def test_where_that_cannot_be_found_out_an_option_states_it(refiner, tmp_path):

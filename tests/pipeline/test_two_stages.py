@@ -34,7 +34,7 @@ def test_it_tightens_bad_boxes_and_spares_good_ones(refiner, coins, kind, least)
 
 def test_a_box_moves_only_where_it_is_expected_to_gain(refiner, coins):
     boxes = np.vstack([given(coins, kind, 1)[0] for kind in ("rough", "near", "exact")]).astype(np.float32)
-    result = refiner.refine(coins[0], boxes)
+    result = refiner.refine(coins[0], boxes, independent=True)
     gain = result.quality - result.input_quality
     assert 0 < result.changed.sum() < len(boxes)
     assert gain[result.changed].min() > refiner.bundle.closeup.min_gain - 1e-6

@@ -22,14 +22,16 @@ from training.ubbr.noisy_labels import corrected_labels
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
 
-def test_noisy_labels_are_corrected_and_a_careful_dataset_beside_them_is_not(shapes_json):
+def test_noisy_labels_are_corrected_and_careful_or_evenly_padded_ones_are_not(shapes_json):
     samples, rng = Source(shapes_json).read(), np.random.default_rng(0)
     careful, truth = samples[:20], samples[20:40]
     noisy = [replace(each, boxes=jitter(each.boxes, "crowd", each.size, rng)) for each in truth]
-    corpus = Corpus(careful + noisy, [], dict.fromkeys(careful, 0) | dict.fromkeys(noisy, 1))
+    padded = [replace(each, boxes=each.boxes + np.float32([-5, -5, 5, 5])) for each in samples[40:60]]
+    sets = {sample: number for number, part in enumerate((careful, noisy, padded)) for sample in part}
+    corpus = Corpus(list(sets), [], sets)
     checkpoint = load_checkpoint("ubbr-fast")
     corrected = corrected_labels(checkpoint.model, checkpoint.recipe, corpus, may_wait=True)
-    assert all((corrected[each] == each.boxes).all() for each in careful)
+    assert all((corrected[each] == each.boxes).all() for each in careful + padded)
     before, after = (np.vstack(boxes) for boxes in zip(*((each.boxes, corrected[each]) for each in noisy), strict=True))
     true_boxes = np.vstack([each.boxes for each in truth])
     assert iou(before, true_boxes).mean() < 0.82 < 0.92 < iou(after, true_boxes).mean()
