@@ -28,6 +28,8 @@ _FAR_OFF = 0.125  # In words, boxes are far off if their sides are wrong by more
 _MIN_HABIT, _MIN_HABIT_ONCE = 1.2, 60.0
 _MIN_FAR, _MAX_FAR = 0.002, 0.15  # Of a source that is not far off as a whole.
 _FAR_DISCOUNT = 0.15  # Among boxes that are somewhat off, most that look far off are the model's confusion.
+# Errors of one source are mostly of one kind, so the smaller part of a mix is more often the model's own doubt. The
+# fractions are raised to this power.
 _SHARPENING = 2.5
 
 
@@ -51,7 +53,13 @@ def learn_prior(evidence: Evidence | None, closeup: CloseUpSettings) -> Prior:
         return Prior(fit.shares, fit.tilts, count, *_summary(fit.shares[1:], fit.shapes), verdict)
 
     fit = _fit(evidence, closeup, start * ~IS_FAR, rounds=0)
-    shares = _sharpened(fit.shares, count) if verdict == "off" else fit.shares
+    shares, power = fit.shares, 1 + (_SHARPENING - 1) * count / (count + _SHARES_WEIGHT)
+    if verdict == "tight":
+        # Labels that follow another rule than the model's look slightly off to it, but still beat their jitters.
+        exact = max(shares[0], diagnosis.min_exact)
+        shares = _normalised(np.append(exact, _normalised(shares[1:]) * (1 - exact)) ** power)
+    elif verdict == "off":  # The fraction of exact boxes stays as it is, since it protects them.
+        shares = np.append(shares[0], _normalised(shares[1:] ** power) * (1 - shares[0]))
     if verdict != "tight":
         with_tilts = _fit(evidence, closeup, start * ~IS_FAR)
         if with_tilts.gain >= _MIN_HABIT + _MIN_HABIT_ONCE / count:
@@ -70,15 +78,6 @@ def _with_far(shares: Floats, default: Floats, far: float) -> Floats:
     """Shares with no far kind, with the fraction `far` added and split among the far kinds as in the default."""
     far_kinds = default * IS_FAR
     return _normalised(shares * (1 - far) + far * far_kinds / (far_kinds.sum() + 1e-300))
-
-
-def _sharpened(shares: Floats, count: int) -> Floats:
-    """Errors of one source are mostly of one kind, so the smaller part of a mix is more often the model's own.
-
-    The fraction of exact boxes stays as it is, since it protects them.
-    """
-    power = 1 + (_SHARPENING - 1) * count / (count + _SHARES_WEIGHT)
-    return np.append(shares[0], _normalised(shares[1:] ** power) * (1 - shares[0]))
 
 
 def _fit(evidence: Evidence, closeup: CloseUpSettings, default: Floats, rounds: int = _ROUNDS) -> _Fit:

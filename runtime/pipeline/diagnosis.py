@@ -22,6 +22,7 @@ IS_FAR = np.isin(KINDS, FAR)
 MIN_BOXES = 20
 """With fewer, only a plain case is judged."""
 _ROUNDS = 100
+_OFF_WIN_RATE = 0.55
 _DEFAULT_WEIGHT = 2.0  # In boxes.
 
 
@@ -60,9 +61,16 @@ class Diagnosis:
         return self.without_far["sloppy"] + self.without_far["scaled"]
 
     @property
+    def min_exact(self) -> float:
+        """The fewest exact boxes, as a fraction, that could win the jitter test so often."""
+        return max(0.0, (self.win_rate - self.win_error - _OFF_WIN_RATE) / (1 - _OFF_WIN_RATE))
+
+    @property
     def verdict(self) -> Verdict:
         exact = self.without_far["exact"]
         if exact >= 0.35 and self.win_rate + self.win_error >= 0.55:
+            return "tight"
+        if exact >= 0.2 and self.min_exact >= 0.55:
             return "tight"
         if self._wins_too_often():
             return "unsure"

@@ -12,13 +12,14 @@ import numpy as np
 
 from ..bundles.manifest import CloseUpSettings, Defaults
 from ..geometry import Boxes, Mask, Rows, box_sizes, iou
-from ..priors import FAR, MOVING, Prior, free_sides, tilt_at
+from ..priors import FAR, KINDS, MOVING, Prior, free_sides, tilt_at
 from .closeup import MIN_SIDE, run_closeup
 from .first_stage import forced
 from .posterior import Posterior, inward
 from .scene import Scene
 
 _FAR = slice(-len(FAR), None)  # The far kinds come last, both among all kinds and among the moving ones.
+_SCALED = KINDS.index("scaled")
 # A first-stage move that ends at this IoU with its start is as likely from a far box as from any other.
 _NEUTRAL_IOU = 0.8
 
@@ -45,7 +46,8 @@ def infer(
     rule = defaults if iterations is None else forced(iterations)
     if rule.iterations:
         min_far = settings.min_far if iterations is None else 0
-        rows = np.flatnonzero(state.kinds[:, _FAR].sum(axis=1) >= min_far)
+        # A blank box that seems to be of the wrong size may lie inside a plain object, which a second look will show.
+        rows = np.flatnonzero(state.kinds[:, _FAR].sum(axis=1) + state.kinds[:, _SCALED] * state.blank >= min_far)
         on_map = box_sizes(scene.to_input(given[rows])).min(axis=1) >= defaults.min_side
         if on_map.any():
             moved = scene.move(given[rows[on_map]], rule)

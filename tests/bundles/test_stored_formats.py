@@ -62,6 +62,15 @@ def test_a_version_3_model_and_version_1_saved_proposals_give_their_proposals(ro
         np.testing.assert_allclose(found.scores, [0.7973, 0.0945], atol=0.001)
 
 
+def test_a_version_4_model_and_a_version_2_prior_give_their_boxes(root, image, stored_as):
+    prior = Prior.load(root / "tests/stored/v4/prior.json")
+    refiner = open_refiner(root / "tests/stored/v4", stored_as)
+    found = refiner.refine(image, [[44, 33, 106, 107], [90, 30, 140, 100]], prior=prior)
+    expected = [[50.523, 40.86, 99.553, 100.233], [81.685, 36.715, 140.827, 100.666]]
+    np.testing.assert_allclose(found.boxes, expected, atol=0.01)
+    np.testing.assert_allclose(found.quality, [0.8819, 0.8056], atol=0.001)
+
+
 def test_a_version_3_detector_gives_its_detections(root, tiny_backbone, stored_as):
     image = Image.new("RGB", (160, 128), (30, 30, 30))
     image.paste((50, 200, 70), (50, 40, 100, 100))

@@ -1,5 +1,6 @@
 """The benchmarks run and report what they say. No test here judges a speed."""
 
+import json
 import re
 import runpy
 import shlex
@@ -117,6 +118,17 @@ def test_cleaning(run_benchmark, shapes_json):
 def test_endurance(run_benchmark):
     results = run_benchmark("endurance", "--images", 3, "--calls", 40)
     assert (list(results["datasets"]), results["threads"]["differing"]) == (["3", "30"], 0)
+
+
+def test_finetuning(run_benchmark, tmp_path):
+    columns = [f"{who}_{side}" for who in ("crowd", "expert") for side in ("x1", "y1", "x2", "y2")]
+    (tmp_path / "errors.csv").write_text(",".join(columns) + "\n-5,2,110,97,0,0,100,100\n")
+    rng = np.random.default_rng(0)
+    data = write_set(tmp_path / "discs", [draw_shapes(rng) for _ in range(6)])
+    options = ("--crowd-errors", tmp_path / "errors.csv", "--set", "train.steps=1", "--runs", tmp_path / "runs")
+    (result,) = run_benchmark("finetuning", data, *options)["by_set"].values()
+    assert len(json.loads(next(tmp_path.glob("runs/*/noisy.json")).read_text())["images"]) == 4
+    assert min(result["before"]["sloppy"] + result["after"]["sloppy"]) > 0.85
 
 
 def test_domains(run_benchmark, tmp_path):

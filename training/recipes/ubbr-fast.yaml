@@ -22,8 +22,8 @@ closeup:
   width: 112
   layers: 3
   map_width: 32
-  first_looks: 40
-  second_looks: 6
+  first_looks: 28
+  second_looks: 8
   looks_per_image: 4
 proposer:
   enabled: true
@@ -32,21 +32,21 @@ boxes:
   per_image: 16
   # The paper trains only on rough boxes, which teaches a model to move every box, even a correct one.
   # Only about one image in five has Selective Search boxes, so their weight is high.
-  kinds: {exact: 0.2, near: 0.21, sloppy: 0.16, shaky: 0.05, crowd: 0.15, scaled: 0.09, rough: 0.14, proposal: 0.7}
-  far_boost: 8
+  kinds: {exact: 0.2, near: 0.21, sloppy: 0.16, shaky: 0.05, crowd: 0.15, scaled: 0.07, rough: 0.2, proposal: 1.5}
+  far_boost: 5
 data:
   class_balance: 0.3
-  set_balance: 0.3
-  drawn: 0.3
+  set_balance: 0.15
+  drawn: 0.2
   min_side: 10
   val_images: 100
   search_images: 1400
   flip: 0.5
-  quarter_turn: 0.3
+  quarter_turn: 0.15
   min_crop: 0.75
   square: true
   degrade: 0.4
-  restyle: 0.3
+  restyle: 0.2
   paste: 0.2
 train:
   optimizer: adamw
@@ -58,7 +58,7 @@ train:
   freeze_depthwise: true # Their weight gradients are very slow on a CPU.
   schedule: cosine
   warmup_steps: 60
-  batch_size: 2
+  batch_size: 3
   steps: 100000
   minutes: 360
   epoch_steps: 600

@@ -9,13 +9,12 @@ data:
   noisy_labels: true
   drawn: 0.15 # Drawn scenes keep the model from forgetting what an exact box looks like.
   val_images: 60
-  quarter_turn: 0.15
   restyle: 0.15
   paste: 0
 train:
   init: ubbr-fast
-  lr: 4.0e-4
-  trunk_lr: 1.0e-4
+  lr: 3.0e-4
+  trunk_lr: 7.0e-5
   warmup_steps: 20
   batch_size: 1
   steps: 1500
