@@ -66,13 +66,13 @@ refine: # Chosen on the tuning images.
   iterations: 1
   settle_iou: 0.85
   min_side: 16
-  min_far: 0.15
-  second_opinion: 3.0
-  caution: 3.5
-  spoil_cost: 1.0
+  min_far: 0.1
+  second_opinion: 8.0
+  caution: 3.0
+  spoil_cost: 2.0
   min_gain: 0.005
   priors:
-    default: {exact: 0.26, near: 0.33, sloppy: 0.15, shaky: 0.005, crowd: 0.08, scaled: 0.05, rough: 0.065, proposal: 0.06}
+    default: {exact: 0.27, near: 0.31, sloppy: 0.17, shaky: 0.01, crowd: 0.07, scaled: 0.05, rough: 0.07, proposal: 0.05}
     rough: {exact: 0.01, near: 0.02, sloppy: 0.03, shaky: 0.05, crowd: 0.02, scaled: 0.04, rough: 0.5, proposal: 0.33}
     loose: {exact: 0.03, near: 0.06, sloppy: 0.8, shaky: 0.02, crowd: 0.03, scaled: 0.03, rough: 0.02, proposal: 0.01}
     close: {exact: 0.3, near: 0.58, sloppy: 0.02, shaky: 0.02, crowd: 0.05, scaled: 0.01, rough: 0.01, proposal: 0.01}

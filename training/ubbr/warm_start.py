@@ -28,7 +28,7 @@ def transferred(old: CloseUpNet, new: CloseUpNet) -> dict[str, Tensor]:
     at_own_side, by_kind = state["lines.verdict.0.weight"].tensor_split([-len(MOVING) * old.lines.length], dim=1)
     by_kind = by_kind.unflatten(1, (len(MOVING), -1)) @ lines
     state["lines.verdict.0.weight"] = torch.cat([at_own_side, by_kind.flatten(1)], dim=1)
-    state["counts"] = state["counts"] @ _interpolation(old.bins, new.bins)
+    state["counts"] = state["counts"] @ _interpolation(new.bins, old.bins).T
     return state
 
 
