@@ -49,7 +49,7 @@ def learn_prior(evidence: Evidence | None, closeup: CloseUpSettings) -> Prior:
     diagnosis, count = Diagnosis.of(evidence, closeup), len(evidence.kinds)
     verdict, start = diagnosis.verdict, default.shares * closeup.known
     if verdict == "far" or diagnosis.is_like_proposals():
-        fit = _fit(evidence, closeup, start)
+        fit = _habit(evidence, closeup, start) or _fit(evidence, closeup, start, rounds=0)
         return Prior(fit.shares, fit.tilts, count, *_summary(fit.shares[1:], fit.shapes), verdict)
 
     fit = _fit(evidence, closeup, start * ~IS_FAR, rounds=0)
@@ -60,18 +60,21 @@ def learn_prior(evidence: Evidence | None, closeup: CloseUpSettings) -> Prior:
         shares = _normalised(np.append(exact, _normalised(shares[1:]) * (1 - exact)) ** power)
     elif verdict == "off":  # The fraction of exact boxes stays as it is, since it protects them.
         shares = np.append(shares[0], _normalised(shares[1:] ** power) * (1 - shares[0]))
-    if verdict != "tight":
-        with_tilts = _fit(evidence, closeup, start * ~IS_FAR)
-        if with_tilts.gain >= _MIN_HABIT + _MIN_HABIT_ONCE / count:
-            fit, shares = with_tilts, with_tilts.shares
+    if verdict != "tight" and (habit := _habit(evidence, closeup, start * ~IS_FAR)):
+        fit, shares = habit, habit.shares
 
     # Only as many boxes may be far off as both fits agree on. That is believed among tight ones, where they stand out.
     far = min(diagnosis.far, diagnosis.without_far["shaky"], _MAX_FAR) * (1 if verdict == "tight" else _FAR_DISCOUNT)
     # With few boxes, the floor stays near the default's fraction.
     min_far = _MIN_FAR + start[IS_FAR].sum() * _SHARES_WEIGHT**2 / (_SHARES_WEIGHT + count) ** 2
-    # The words describe the boxes as they were fitted, before any correction or floor.
-    summary = _summary(_with_far(fit.shares, start, far)[1:], fit.shapes)
+    summary = _summary(_with_far(shares, start, far)[1:], fit.shapes)  # The words leave out the floor.
     return Prior(_with_far(shares, start, max(far, min_far)), fit.tilts, count, *summary, verdict)
+
+
+def _habit(evidence: Evidence, closeup: CloseUpSettings, default: Floats) -> _Fit | None:
+    """The fit with tilts, if they explain enough to be believed."""
+    fit = _fit(evidence, closeup, default)
+    return fit if fit.gain >= _MIN_HABIT + _MIN_HABIT_ONCE / len(evidence.kinds) else None
 
 
 def _with_far(shares: Floats, default: Floats, far: float) -> Floats:

@@ -55,7 +55,8 @@ def corrected_labels(model: UBBR, recipe: RefinerRecipe, corpus: Corpus, may_wai
     for sample in tqdm(corpus.train, "Correcting labels", leave=False, disable=None):
         prior, boxes = priors[corpus.sets[sample]], sample.boxes
         if prior.verdict in ("off", "far"):
-            boxes = refiner.refine(corpus.images.read(sample), boxes, prior=prior).boxes
+            # With no gate: a noisy label that stayed would teach more harm than an exact one that moved a little.
+            boxes = refiner.refine(corpus.images.read(sample), boxes, prior=prior, iterations=1).boxes
         corrected[sample] = boxes
     for samples in by_set.values():
         labels = np.concatenate([sample.labels for sample in samples])
