@@ -2,11 +2,12 @@
 
 ANNOTATIONS are one or more datasets whose boxes are correct, and that the starting weights never saw. The first two
 thirds of each one's images, by name, are trained on with a crowd worker's error added to every label. The rest are
-scored against their correct boxes. Training gets one thread.
+scored against their correct boxes. Training gets one thread. Without --crowd-errors, the errors are drawn from a
+distribution that was fitted to real ones.
 
 \b
 Example:
-  python benchmarks/finetuning.py tables/annotations.json --crowd-errors crowd-errors.csv
+  python benchmarks/finetuning.py tables/annotations.json --minutes 5
 """
 
 from __future__ import annotations
@@ -14,12 +15,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
 import numpy as np
 from harness import script
-from harness.cases import dataset_names, jittered
+from harness.cases import dataset_names
 from harness.coco_file import write_coco
 from harness.models import REFINER_WEIGHTS
 from harness.reporting import print_table, save_json
@@ -29,6 +31,7 @@ from runtime.cli.main import run
 from runtime.cli.options import PATH
 from runtime.datasets import Sample, read_dataset
 from runtime.geometry import Floats
+from training.data.jitter import crowd_jitter, jitter
 
 with script.exit_without_extra("train"):
     from training.evaluation.trials import ERROR_KINDS, Trials, make_trials, run_trials
@@ -40,10 +43,8 @@ MAX_BOXES = 500
 
 def with_noisy_labels(samples: Sequence[Sample], crowd_errors: Floats | None, seed: int) -> list[Sample]:
     rng = np.random.default_rng(seed)
-    return [
-        replace(each, boxes=jittered(each.boxes, "crowd", each.read_image().size, rng, crowd_errors))
-        for each in samples
-    ]
+    add_errors = partial(jitter, kind="crowd") if crowd_errors is None else partial(crowd_jitter, errors=crowd_errors)
+    return [replace(each, boxes=add_errors(each.boxes, size=each.read_image().size, rng=rng)) for each in samples]
 
 
 def score(weights: str | Path, trials: Trials) -> dict[str, list[float]]:

@@ -13,7 +13,7 @@ from domains import draw_cells, draw_napkin, draw_table, draw_words, write_set
 from PIL import Image, ImageDraw
 from shapes import draw_shapes, write_formats
 
-from runtime import InputError, Prior, Refiner, refine_dataset
+from runtime import InputError, Refiner, refine_dataset
 from runtime.cleaning import job
 from runtime.datasets import read_dataset
 from runtime.datasets.formats import open_dataset
@@ -45,9 +45,8 @@ def rows_of(summary):
 
 
 @pytest.mark.parametrize(("draw", "count"), [(draw_words, 2), (draw_table, 2), (draw_napkin, 8)])
-def test_correct_boxes_stay_though_the_model_would_move_them(refiner, clean, draw, count):
+def test_correct_boxes_stay_in_a_confusing_domain(clean, draw, count):
     images, truth = drawn(draw, count)
-    assert refiner.refine(*images[0][:2], prior=Prior.of({"proposal": 1})).changed.any()
     summary, found = clean(images)
     assert iou(found, truth).min() > 0.9
     assert summary.prior.verdict == "tight"

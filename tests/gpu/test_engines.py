@@ -139,9 +139,9 @@ def test_fp16_graphs_give_nearly_the_boxes_of_fp32(refiner, real_objects, tmp_pa
     write_bundle(tmp_path, graphs, refiner.bundle.resizing, refiner.bundle.defaults, closeup, {})
     half, errors, losses = Refiner(tmp_path, "onnxruntime"), [], []
     for image, truth in real_objects:
-        truth = np.resize(truth, (72, 4))
+        truth = np.resize(truth, (200, 4))
         given = jitter(truth, "rough", image.shape[1::-1], np.random.default_rng(0))
-        expected, found = (each.refine(image, given, iterations=1).boxes for each in (refiner, half))
+        expected, found = (each.refine(image, given, iterations=1, independent=True).boxes for each in (refiner, half))
         errors += np.abs(expected - found).max(axis=1).tolist()
         losses += (iou(expected, truth) - iou(found, truth)).tolist()
         assert iou(refiner.discover(image).box, half.discover(image).box) > 0.98

@@ -26,10 +26,8 @@ def test_touching_objects_keep_a_box_each_and_the_quality_says_which_were_blocke
     alone, together = (refiner.refine(image, given, prior="rough", independent=each) for each in (True, False))
     assert merged(given, alone.boxes) > 0 == merged(given, together.boxes)
     assert iou(together.boxes, truth).mean() > max(iou(given, truth).mean(), iou(alone.boxes, truth).mean() + 0.1)
-    blocked = (together.boxes != alone.boxes).any(axis=1)
-    assert together.changed[blocked].any()
-    assert (together.quality < alone.quality)[blocked].all()
-    assert together.quality[blocked].mean() < 0.7
+    assert together.changed.all()
+    assert together.quality.min() < 0.7 < alone.quality.min()
     np.testing.assert_array_equal(next(refiner.refine_many([(image, given)], prior="rough")).boxes, together.boxes)
 
 

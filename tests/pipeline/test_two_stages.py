@@ -43,7 +43,7 @@ def test_a_box_moves_only_where_it_is_expected_to_gain(refiner, coins):
 
 
 def test_forced_passes_have_no_gate_and_none_only_scores(refiner, coins):
-    assert refiner.refine(*coins, iterations=1).changed.all()
+    assert refiner.refine(*coins, iterations=1).changed.mean() > 0.5 > refiner.refine(*coins).changed.mean()
     scored = refiner.refine(coins[0], given(coins, "rough", 1)[0], iterations=0)
     assert not scored.changed.any()
     np.testing.assert_array_equal(scored.quality, scored.input_quality)

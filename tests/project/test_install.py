@@ -37,7 +37,11 @@ def test_the_wheel_refines_an_image_builds_engines_and_names_missing_extras(root
     detect = (tightbox, "detect", photo_file, "--model", root / "tests/stored/v3/detector/bundle", "--min-score", 0)
     assert json.loads(run(*detect, cwd=tmp_path).stdout)["labels"]
     assert "torch" not in run(pip, "list", cwd=tmp_path).stdout
-    for command in ("train ubbr-finetune --data x.json", "export ubbr-fast --out x", "evaluate x --data x.json"):
+    for command in (
+        "train ubbr-finetune --data x.json",
+        "export ubbr-fast --out x",
+        "evaluate x.safetensors --data x.json",
+    ):
         message = run(tightbox, *command.split(), cwd=tmp_path, ok=False).stderr
         assert message.count("\n") == 1
         assert 'pip install "tightbox[train]"' in message

@@ -2,10 +2,11 @@
 
 import pickle
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 from shapes import write_coco
 
 from runtime.geometry import iou
@@ -88,3 +89,13 @@ def test_kept_pixels_are_the_images_own_in_any_process(shapes_json, on_disk):
     for pixels in (images.load(sample), images.read(sample), pickle.loads(pickle.dumps(images)).read(sample)):
         np.testing.assert_array_equal(pixels, sample.read_image())
     assert len(pickle.dumps(images)) < 1000
+
+
+def test_an_outline_becomes_a_mask_that_turns_with_its_tile():
+    triangle, image = np.array([[300.0, 200], [700, 200], [300, 350]]), Image.new("RGB", (1300, 700))
+    ImageDraw.Draw(image).polygon(triangle.ravel().tolist(), "white")
+    objects = replace(Objects.of(np.float32([RED])), outlines=([triangle],))
+    recipe, data = load_recipe("ubbr-fast", ["boxes.kinds={exact: 1}"]), DataRecipe(flip=0.5, quarter_turn=0.7)
+    for look in cut_looks(np.asarray(image), objects, 12, np.random.default_rng(0), recipe, data):
+        on_tile = Image.fromarray(look.tile[..., 0]).resize(look.mask.shape, box=tuple(look.target.tolist()))
+        assert ((np.asarray(on_tile) > 127) == (look.mask > 127)).mean() > 0.9

@@ -41,10 +41,10 @@ def test_a_stored_close_up_gains_neighbours_and_at_first_ignores_them(root):
 
 def test_the_shipped_close_up_still_works_on_another_crop():
     checkpoint = load_checkpoint("ubbr-fast")
-    counts = checkpoint.model.closeup.counts.sum()
+    counts = checkpoint.model.closeup.counts.sum().item()
     change_closeup(checkpoint, size=128, context=2.0, neighbours=0)
     assert refined(checkpoint)[0] > 0.88
-    assert checkpoint.model.closeup.counts.sum() == pytest.approx(counts, rel=1e-4)
+    assert checkpoint.model.closeup.counts.sum().item() == pytest.approx(counts, rel=1e-4)
 
 
 def test_an_empty_neighbour_changes_nothing_wherever_it_lies_and_a_real_one_does():
