@@ -5,6 +5,7 @@ To reduce an image by a pair of factors is to average each block of that many pi
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -58,6 +59,18 @@ def reduced_regions(
     return np.hstack([low, high]).astype(np.int64), factors
 
 
+def stack_tiles(parts: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint8]:
+    """Pad (H, W, 3) parts to one size. A copy of each one's last row and column keeps interpolation off the padding."""
+    height, width = (max(part.shape[axis] for part in parts) + 1 for axis in (0, 1))
+    tiles = np.zeros((len(parts), height, width, 3), np.uint8)
+    for tile, part in zip(tiles, parts, strict=True):
+        rows, columns = part.shape[:2]
+        tile[:rows, :columns] = part
+        tile[rows] = tile[rows - 1]
+        tile[:, columns] = tile[:, columns - 1]
+    return tiles
+
+
 class HostImage:
     """An image in host memory. A tile is converted and reduced on its own, so a small box on a huge image is cheap.
 
@@ -96,15 +109,8 @@ class HostImage:
         return resize(self.whole(), size)
 
     def tiles(self, regions: NDArray[np.int64], factors: NDArray[np.int64], max_side: int) -> NDArray[np.uint8]:
-        width, height = (regions[:, 2:] - regions[:, :2]).max(axis=0) + 1
-        tiles = np.zeros((len(regions), height, width, 3), np.uint8)
-        for tile, region, (factor_x, factor_y) in zip(tiles, regions.tolist(), factors.tolist(), strict=True):
-            part = self._read_region(region, (factor_x, factor_y))
-            rows, columns = part.shape[:2]
-            tile[:rows, :columns] = part
-            tile[rows] = tile[rows - 1]
-            tile[:, columns] = tile[:, columns - 1]
-        return tiles
+        rows = zip(regions.tolist(), factors.tolist(), strict=True)
+        return stack_tiles([self._read_region(region, (factor_x, factor_y)) for region, (factor_x, factor_y) in rows])
 
     def owned(self) -> HostImage:
         self._source = self.whole().copy() if self._borrows_pillow_image else self.whole()

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from runtime.backends.host_image import reduced_regions
+from runtime.backends.host_image import reduced_regions, stack_tiles
 from runtime.bundles.graphs import MAX_TILE_SHRINK
 from runtime.geometry import Boxes, Floats, box_sizes, enlarged
 from runtime.pipeline.closeup import MIN_SIDE
@@ -86,12 +86,5 @@ def cut_looks(
 
 
 def collate_looks(looks: Sequence[Look]) -> Looks:
-    """Tiles are padded to one size. A copy of each one's last row and column keeps interpolation off the padding."""
     tiles, *columns = zip(*looks, strict=True)
-    padded = np.zeros((len(tiles), *np.max([tile.shape[:2] for tile in tiles], axis=0) + 1, 3), np.uint8)
-    for place, tile in zip(padded, tiles, strict=True):
-        rows, width = tile.shape[:2]
-        place[:rows, :width] = tile
-        place[rows] = place[rows - 1]
-        place[:, width] = place[:, width - 1]
-    return Looks(torch.from_numpy(padded), *(torch.from_numpy(np.stack(column)) for column in columns))
+    return Looks._make(map(torch.from_numpy, (stack_tiles(tiles), *map(np.stack, columns))))
