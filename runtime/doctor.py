@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import platform
 import re
+from dataclasses import replace
 from importlib.metadata import distributions
+from pathlib import Path
 from typing import Any
 
 from .backends import BACKENDS, NamedBackend, Options
@@ -29,18 +31,21 @@ _EXCLUSIVE_PACKAGES = {
 }
 
 
-def examine(model: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+def examine(
+    model: str | os.PathLike[str] | None = None, device: int = 0, engines: Path | None = None
+) -> dict[str, Any]:
     """Describe this installation, and run the self-test on every backend. The result is ready for JSON."""
     bundle = read_any_bundle(model)  # First, so that a bad bundle is not reported as a fault of every backend.
     installed = {re.sub(r"[-_.]+", "-", each.name or "").lower(): each.version for each in distributions()}
     packages = {name: version for name, version in sorted(installed.items()) if _RELEVANT_PACKAGES.fullmatch(name)}
+    options = Options(usable_cpus(), device=device, engines=None if engines is None else engines.absolute())
     return {
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
-        "gpu": _describe_gpu(),
+        "gpu": _describe_gpu(device),
         "cache": str(cache_folder("")),
         "packages": packages,
         "clashes": clashes(list(packages)),
-        "backends": {name: _check_backend(backend, bundle) for name, backend in BACKENDS.items()},
+        "backends": {name: _check_backend(backend, bundle, options) for name, backend in BACKENDS.items()},
     }
 
 
@@ -55,20 +60,22 @@ def clashes(packages: list[str]) -> list[str]:
     return messages
 
 
-def _describe_gpu() -> str:
+def _describe_gpu(device: int) -> str:
     if not has_nvidia_driver():
         return "none: there is no NVIDIA driver"
     try:
-        cuda = open_cuda(0)
+        cuda = open_cuda(device)
     except TightboxError as error:
         return f"unknown: {error}"
     driver = f"{cuda.driver_version // 1000}.{cuda.driver_version % 1000 // 10}"
     return f"{cuda.name}, compute capability {cuda.sm / 10}, with a driver for CUDA {driver}"
 
 
-def _check_backend(backend: type[NamedBackend], bundle: AnyBundle) -> dict[str, Any]:
+def _check_backend(backend: type[NamedBackend], bundle: AnyBundle, options: Options) -> dict[str, Any]:
+    if backend.unsupported_option(options):  # Only TensorRT has engines, and the others are checked all the same.
+        options = replace(options, engines=None)
     try:
-        difference = self_test(bundle, backend(bundle, Options(usable_cpus())))
+        difference = self_test(bundle, backend(bundle, options))
     except TightboxError as error:
         return {"works": False, "cause": str(error)}
     return {"works": True, "px_from_cpu": difference}

@@ -13,7 +13,8 @@ from ..bundles.manifest import AnyBundle
 from ..errors import BackendError, InputError
 from ..gpu import has_nvidia_driver
 from .base import Backend, DeviceTensor, NamedBackend, Options
-from .onnx_runtime import OnnxRuntimeBackend, OnnxRuntimeCudaBackend
+from .onnx_runtime import OnnxRuntimeBackend
+from .onnx_runtime_cuda import OnnxRuntimeCudaBackend
 from .tensorrt import TensorRtBackend
 
 __all__ = ["BACKENDS", "CPU_BACKEND", "Backend", "DeviceTensor", "NamedBackend", "Options", "open_backend"]

@@ -12,7 +12,7 @@ from ..datasets.formats import open_dataset
 from ..errors import InputError
 from ..refiner import Refiner
 from ..system.replacing import check_apart, check_named_file, file_path
-from .options import OUTPUT, PATH, backend_option, exif_option, images_option, model_option
+from .options import OUTPUT, PATH, BackendSettings, exif_option, images_option, model_options
 
 
 @click.command()
@@ -21,8 +21,7 @@ from .options import OUTPUT, PATH, backend_option, exif_option, images_option, m
 @exif_option
 @click.option("--out", type=OUTPUT, metavar="PRIOR.json", help="Save the result, to pass as --prior to other commands.")
 @click.option("--overwrite", is_flag=True, help="Replace an existing file that --out names.")
-@model_option
-@backend_option
+@model_options
 def calibrate(
     annotations: Path,
     images: Path | None,
@@ -30,7 +29,7 @@ def calibrate(
     out: str | None,
     overwrite: bool,
     model: Path | None,
-    backend: str,
+    backend_settings: BackendSettings,
 ) -> None:
     """Measure how the boxes of a dataset tend to be off.
 
@@ -47,7 +46,7 @@ def calibrate(
     if file is not None:
         check_apart(file, [*dataset.files, *(sample.path for sample in dataset.samples)], "--out")
         check_named_file(file, "--out", overwrite)
-    plan = plan_dataset(dataset, Refiner(model, backend), exif, progress=True)
+    plan = plan_dataset(dataset, Refiner(model, **backend_settings), exif, progress=True)
     if plan.prior is None or not plan.prior.boxes:
         raise InputError(
             f"no box of {str(annotations)!r} could be examined; check that its images can be read, "

@@ -14,7 +14,7 @@ from ..datasets.coco.results import id_key
 from ..detector import Detector
 from ..drawing import draw_labelled
 from .batch import Batch, batch_options, top_k_option
-from .options import OUTPUT, PATH, backend_options
+from .options import OUTPUT, PATH, BackendSettings, backend_options
 
 
 @click.command()
@@ -45,8 +45,7 @@ def detect(
     overwrite: bool,
     threads: int | None,
     model: Path,
-    backend: str,
-    precision: str | None,
+    backend_settings: BackendSettings,
     **options: Any,
 ) -> None:
     """Find and name objects with a trained detector, best first.
@@ -63,7 +62,7 @@ def detect(
       tightbox detect images/ --model detector --out detections.json
     """
     batch = Batch(source, images, out, draw, overwrite, (".json",))
-    detector = Detector(model, backend, batch.threads(threads), precision=precision)
+    detector = Detector(model, threads=batch.threads(threads), **backend_settings)
     results = batch.run(partial(detector.detect, **options), draw_labelled, detector.workers)
     batch.write_json(results, _class_ids(detector.labels, batch.classes))
 

@@ -10,13 +10,15 @@ import click
 
 from ..doctor import examine
 from ..errors import BackendError
-from .options import model_option
+from .options import device_option, engines_option, model_option
 
 
 @click.command()
 @model_option
+@device_option
+@engines_option
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
-def doctor(model: Path | None, as_json: bool) -> None:
+def doctor(model: Path | None, device: int, engines: Path | None, as_json: bool) -> None:
     """Check the installation, and show which backends work here.
 
     It lists the GPU and the installed packages, and runs the model on a test image with each backend. For a backend
@@ -26,7 +28,7 @@ def doctor(model: Path | None, as_json: bool) -> None:
     Example:
       tightbox doctor
     """
-    report = examine(model)
+    report = examine(model, device, engines)
     click.echo(json.dumps(report, indent=2) if as_json else _as_text(report))
     if not any(result["works"] for result in report["backends"].values()):
         raise BackendError('no backend works; for the CPU, run: pip install "tightbox[cpu]"')

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import click
 
@@ -51,21 +52,63 @@ model_option = click.option(
     metavar="DIR",
     help="A model folder (a bundle) from 'tightbox export'. Default: the model that ships with tightbox.",
 )
-backend_option = click.option(
-    "--backend",
-    default="auto",
-    show_default=True,
-    metavar="NAME",
-    help=f"What runs the model: {', '.join(BACKENDS)}, or auto for the first of those that works here.",
+device_option = click.option(
+    "--device",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="The number of the GPU to run on. Default: the first, or the CPU if no GPU backend works.",
 )
-backend_options = stacked(
-    backend_option,
-    click.option(
-        "--precision",
-        type=click.Choice(PRECISIONS),
-        help="The model's number format. fp16 requires TensorRT. Default: fp16 on TensorRT, otherwise fp32.",
-    ),
+engines_option = click.option(
+    "--engines",
+    type=PATH,
+    metavar="DIR",
+    help="The folder of TensorRT engines from 'tightbox build --out'. It requires TensorRT. Default: tightbox's cache.",
 )
+
+
+class BackendSettings(TypedDict):
+    """The values of `backend_options`, as keyword arguments for `Refiner` and `Detector`."""
+
+    backend: str
+    precision: str | None
+    device: int
+    engines: Path | None
+
+
+def backend_options(callback: Callback) -> Callback:
+    """Add --backend, --precision, --device and --engines. The command gets them as one argument, `backend_settings`."""
+
+    @wraps(callback)
+    def with_settings(backend: str, precision: str | None, device: int, engines: Path | None, **others: Any) -> None:
+        settings = BackendSettings(backend=backend, precision=precision, device=device, engines=engines)
+        callback(backend_settings=settings, **others)
+
+    return stacked(
+        click.option(
+            "--backend",
+            default="auto",
+            show_default=True,
+            metavar="NAME",
+            help=f"What runs the model: {', '.join(BACKENDS)}, or auto for the best that works here.",
+        ),
+        click.option(
+            "--precision",
+            type=click.Choice(PRECISIONS),
+            help="The model's number format. fp16 requires TensorRT. Default: fp16 on TensorRT, otherwise fp32.",
+        ),
+        device_option,
+        engines_option,
+    )(with_settings)
+
+
+def backend_arguments(settings: BackendSettings) -> list[str]:
+    """The words of a command line that give these settings. Defaults are left out."""
+    return [
+        word for name, value in settings.items() if value not in ("auto", None, 0) for word in (f"--{name}", str(value))
+    ]
+
+
 model_options = stacked(model_option, backend_options)
 images_option = click.option(
     "--images",

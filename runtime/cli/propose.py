@@ -14,7 +14,7 @@ from ..pipeline.propose import METHODS
 from ..refiner import Refiner
 from ..results import Proposals
 from .batch import Batch, batch_options, top_k_option
-from .options import OUTPUT, model_options, stacked
+from .options import OUTPUT, BackendSettings, model_options, stacked
 
 _MAX_DRAWN = 10
 
@@ -65,12 +65,11 @@ def run_proposals(
     overwrite: bool,
     threads: int | None,
     model: Path | None,
-    backend: str,
-    precision: str | None,
+    backend_settings: BackendSettings,
 ) -> None:
     """Call `find` with the refiner, each image and the method, and write its results. The rest are the options."""
     batch = Batch(source, images, out, draw, overwrite, (".json", ".npz"))
-    refiner = Refiner(model, backend, batch.threads(threads), precision=precision)
+    refiner = Refiner(model, threads=batch.threads(threads), **backend_settings)
     chosen = refiner.find_method(method)
     results = batch.run(lambda image: find(refiner, image, chosen), _draw_best, refiner.workers)
     if batch.out is not None and batch.out.suffix.lower() == ".npz":

@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..inputs.box_formats import FORMATS, UNITS, BoxForm
 from ..inputs.images import read_image
 from ..refiner import Refiner
-from .options import OUTPUT, PATH, drawing_path, margin_option, model_options, prior_option, read_prior
+from .options import OUTPUT, PATH, BackendSettings, drawing_path, margin_option, model_options, prior_option, read_prior
 
 
 @click.command()
@@ -70,8 +70,7 @@ def refine(
     draw: str | None,
     overwrite: bool,
     model: Path | None,
-    backend: str,
-    precision: str | None,
+    backend_settings: BackendSettings,
     threads: int | None,
     **options: Any,
 ) -> None:
@@ -89,7 +88,7 @@ def refine(
     boxes = form.read([_parse_box(text) for text in box_texts])
     drawing = None if draw is None else drawing_path(draw, image_file, overwrite)
     image = read_image(image_file)
-    refiner = Refiner(model, backend, threads, precision=precision)
+    refiner = Refiner(model, threads=threads, **backend_settings)
     result = refiner.refine(image, boxes, box_format, units, prior=read_prior(prior, refiner), **options)
     if drawing is not None:
         given, tight = form.to_pixels(boxes, image.size), form.to_pixels(result.boxes, image.size)

@@ -14,7 +14,17 @@ from ..cleaning import job
 from ..datasets.image_paths import IMAGE_SUFFIXES
 from ..datasets.paths import files_below
 from ..refiner import Refiner
-from .options import PATH, exif_option, images_option, margin_option, model_options, prior_option, read_prior
+from .options import (
+    PATH,
+    BackendSettings,
+    backend_arguments,
+    exif_option,
+    images_option,
+    margin_option,
+    model_options,
+    prior_option,
+    read_prior,
+)
 
 
 @click.command("refine-dataset")
@@ -58,7 +68,7 @@ from .options import PATH, exif_option, images_option, margin_option, model_opti
     "--ray", is_flag=True, help="Spread the work with Ray Data: on the cluster in $RAY_ADDRESS, or else on a local one."
 )
 @model_options
-def refine_dataset(prior: str | None, model: Path | None, backend: str, precision: str | None, **options: Any) -> None:
+def refine_dataset(prior: str | None, model: Path | None, backend_settings: BackendSettings, **options: Any) -> None:
     """Write a copy of a dataset's annotations with tight boxes.
 
     ANNOTATIONS is a COCO .json, a VOC folder or split .txt, or a YOLO data.yaml or labels folder. It is never written
@@ -74,12 +84,13 @@ def refine_dataset(prior: str | None, model: Path | None, backend: str, precisio
       tightbox refine-dataset annotations.json --images images/ --out tight.json
       tightbox refine-dataset my-set/data.yaml --class car --dry-run
     """
-    refiner = Refiner(model, backend, threads=1, precision=precision)
+    refiner = Refiner(model, threads=1, **backend_settings)
     summary = job.refine_dataset(prior=read_prior(prior, refiner), refiner=refiner, progress=True, **options)
     if summary.commands:  # The last is this command again. Only here is it known which backend was asked for.
-        chosen = [*(["--backend", backend] * (backend != "auto")), *(["--precision", precision] if precision else [])]
         *first, again = summary.commands
-        summary = replace(summary, commands=[*first, f"{again} {shlex.join(chosen)}".rstrip()])
+        summary = replace(
+            summary, commands=[*first, f"{again} {shlex.join(backend_arguments(backend_settings))}".rstrip()]
+        )
     click.echo(summary, err=True)
     if summary.out is not None and summary.out.is_dir() and not files_below(summary.out, IMAGE_SUFFIXES):
         click.echo("The output holds no images, as they lie outside the folder that you gave.", err=True)

@@ -1,9 +1,12 @@
 """Which backend is opened. The choice follows from what each backend states, whatever its name."""
 
+from importlib.metadata import entry_points
+
 import pytest
 
 from runtime import BackendError, InputError, Refiner, backends, doctor
 from runtime.backends import CPU_BACKEND, Backend, NamedBackend, Options
+from runtime.cli.main import run
 from runtime.gpu import has_nvidia_driver
 
 needs_no_gpu = pytest.mark.skipif(has_nvidia_driver(), reason="this machine has an NVIDIA driver")
@@ -125,3 +128,20 @@ def test_with_no_gpu_auto_is_the_cpu_without_a_warning(model, caplog):
 def test_with_no_gpu_the_commands_say_what_is_missing(tightbox, photo_file):
     tightbox("refine", photo_file, "--box", "1,2,30,40", "--backend", "tensorrt", fails="no NVIDIA driver")
     tightbox("build", fails="--sm 89")
+
+
+@needs_no_gpu
+@pytest.mark.parametrize("name", ["refine", "propose", "discover", "detect", "calibrate", "refine-dataset", "evaluate"])
+def test_every_command_that_runs_a_model_passes_on_the_device_and_the_engines(name, root, capsys):
+    image, annotations = root / "examples/data/images/astronaut.jpg", root / "examples/data/annotations.json"
+    arguments = {
+        "refine": [image, "--box", "1,2,30,40"],
+        "detect": [image, "--model", root / "tests/stored/v3/detector/bundle"],
+        "calibrate": [annotations],
+        "refine-dataset": [annotations, "--dry-run"],
+        "evaluate": ["--data", annotations],
+    }.get(name, [image])
+    command = entry_points(group="tightbox.commands")[name].load()
+    for option, words in {"--device": "device=1 names a GPU", "--engines": "does not support engines"}.items():
+        assert run(command, [*map(str, arguments), "--backend", "onnxruntime", option, "1"]) == 1
+        assert words in capsys.readouterr().err

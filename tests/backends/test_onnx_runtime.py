@@ -6,7 +6,7 @@ import pytest
 from fake_onnxruntime_cuda import FakeOnnxRuntimeCuda
 
 from runtime import BackendError, InputError, Refiner
-from runtime.backends import onnx_runtime
+from runtime.backends import onnx_runtime_cuda
 from runtime.gpu import has_nvidia_driver
 
 
@@ -22,8 +22,8 @@ def test_cuda_gets_the_device_and_no_tf32_and_keeps_only_the_features(monkeypatc
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_cuda_never_falls_back_to_the_cpu_in_silence(monkeypatch):
     """The real ONNX Runtime returns a CPU session when it cannot use the provider that it was asked for."""
-    monkeypatch.setattr(onnx_runtime, "offers_cuda", lambda: True)
-    monkeypatch.setattr(onnx_runtime, "has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(onnx_runtime_cuda, "offers_cuda", lambda: True)
+    monkeypatch.setattr(onnx_runtime_cuda, "has_nvidia_driver", lambda: True)
     monkeypatch.delattr("onnxruntime.preload_dlls")
     with pytest.raises(BackendError, match=r"CUDA.*pip install"):
         Refiner(backend="onnxruntime-cuda")

@@ -5,7 +5,7 @@ It offers the CUDA provider, records the settings that it is given, and runs the
 
 import onnxruntime
 
-from runtime.backends import onnx_runtime
+from runtime.backends import onnx_runtime_cuda
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
@@ -18,8 +18,8 @@ class FakeOnnxRuntimeCuda:
         self.output_devices = {}
 
     def install(self, monkeypatch):
-        monkeypatch.setattr(onnx_runtime, "import_onnxruntime", lambda: self)
-        monkeypatch.setattr(onnx_runtime, "has_nvidia_driver", lambda: True)
+        monkeypatch.setattr(onnx_runtime_cuda, "import_onnxruntime", lambda: self)
+        monkeypatch.setattr(onnx_runtime_cuda, "has_nvidia_driver", lambda: True)
         return self
 
     def __getattr__(self, name):

@@ -14,7 +14,7 @@ from click.core import ParameterSource
 from runtime import Detector, InputError, Refiner
 from runtime.bundles.manifest import MANIFEST, DetectorBundle, read_any_bundle
 from runtime.bundles.registry import SHIPPED_BUNDLE
-from runtime.cli.options import PATH, backend_options, exif_option, images_option
+from runtime.cli.options import PATH, BackendSettings, backend_options, exif_option, images_option
 from runtime.datasets import Sample
 from runtime.datasets.alignment import Orientation
 from runtime.datasets.coco.results import read_results
@@ -64,8 +64,7 @@ def evaluate(
     seed: int,
     proposals: str | None,
     refine: bool,
-    backend: str,
-    precision: str | None,
+    backend_settings: BackendSettings,
 ) -> None:
     """Score a refiner or a detector on your annotations.
 
@@ -93,9 +92,9 @@ def evaluate(
         scores = _score_results(model, source)
     elif not _is_checkpoint(model) and isinstance(read_any_bundle(model), DetectorBundle):
         _refuse(_REFINER_OPTIONS, "a refiner, and this model is a detector")
-        scores = _score_detector(Detector(model, backend, threads=1, precision=precision), source, proposals, refine)
+        scores = _score_detector(Detector(model, threads=1, **backend_settings), source, proposals, refine)
     else:
-        refiner = _open_refiner(model, backend, precision)
+        refiner = _open_refiner(model, backend_settings)
         trials = make_trials(_read_truth(source), ERROR_KINDS, max_boxes, seed)
         scores = score_refiner(trials, run_trials(trials, refiner))
         click.echo(describe_scores(scores), err=True)
@@ -116,10 +115,10 @@ def _is_checkpoint(model: Path) -> bool:
     return model.suffix == ".safetensors" or (files("training") / "weights" / f"{model}.safetensors").is_file()
 
 
-def _open_refiner(model: Path, backend: str, precision: str | None) -> Refiner:
+def _open_refiner(model: Path, backend_settings: BackendSettings) -> Refiner:
     if not _is_checkpoint(model):
         _refuse(_DETECTOR_OPTIONS, "a detector's bundle, and this model is a refiner")
-        return Refiner(model, backend, threads=1, precision=precision)
+        return Refiner(model, threads=1, **backend_settings)
     with require_extra("train"):
         from ..engine.checkpoint_paths import find_checkpoint
         from ..engine.tensor_files import holds_detector
@@ -130,7 +129,8 @@ def _open_refiner(model: Path, backend: str, precision: str | None) -> Refiner:
     if holds_detector(path):
         raise InputError(f"{str(model)!r} holds a detector's weights; run 'tightbox export', then give the bundle")
     _refuse(_DETECTOR_OPTIONS, "a detector's bundle, and this model is a refiner")
-    _refuse(("backend", "precision"), "a bundle, and a checkpoint runs in PyTorch")
+    for options in (("backend", "precision"), ("device", "engines")):
+        _refuse(options, "a bundle, and a checkpoint runs in PyTorch")
     checkpoint = load_checkpoint(path)
     return live_refiner(checkpoint.model, checkpoint.recipe)
 
