@@ -1,4 +1,6 @@
-"""A FastAPI service that tightens boxes. It has no login, so it listens on loopback only. Put a proxy in front of it.
+"""A Refiner inside a FastAPI app of your own. It has no login, so it listens on loopback only.
+
+For a ready-made server, with a token and metrics, use `tightbox serve`.
 
 pip install fastapi uvicorn && python examples/service.py
 curl --data-binary @examples/data/images/astronaut.jpg 'http://127.0.0.1:8000/refine?box=60,60,330,460'

@@ -1,4 +1,4 @@
-"""Which addresses a server may listen on. This needs no web library, so a command can check before it loads anything."""
+"""Which addresses a server may listen on. It needs no web library, so a command can check before loading one."""
 
 from __future__ import annotations
 

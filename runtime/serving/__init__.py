@@ -1,0 +1,1 @@
+"""The HTTP server of `tightbox serve`. `app.py` puts it together."""
