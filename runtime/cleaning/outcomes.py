@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..datasets.alignment import in_frame
 from ..datasets.dataset import Dataset
 from ..errors import InputError
-from ..geometry import Boxes, Floats, Mask, Rows, Size, box_sizes, clip, iou, pad, rescale
+from ..geometry import Boxes, Floats, Rows, Size, box_sizes, clip, iou, pad, rescale
 from ..inputs.checks import check_margin
 from ..pipeline.neighbours import separate
 from .plan import Plan
@@ -29,6 +31,8 @@ OUTCOME_NAMES = (
     "left: polygon",
     "left: keypoints",
     "left: rotation",
+    "left: other shape",
+    "left: locked",
     "left: invalid",
     "left: too small",
     "left: class not chosen",
@@ -54,6 +58,27 @@ class Policy:
         for name, value, limit in (("largest move", self.max_move, _MAX_MOVE), ("least quality", self.min_quality, 1)):
             if value is not None and not (isinstance(value, Real) and 0 <= float(value) <= limit):
                 raise InputError(f"the {name} must be a fraction from 0 to {limit:g}, such as 0.5, not {value!r}")
+
+
+class BoxResults(NamedTuple):
+    """What is kept of `Outcomes` for a review. Each array has a row for each box."""
+
+    codes: NDArray[np.uint8]
+    tight: Boxes
+    """In the dataset's own units. NaN where the model had no move to offer."""
+    trust: Floats
+    input_quality: Floats
+    quality: Floats
+    moves: Floats
+
+    def new_boxes(self) -> Boxes:
+        """What the run writes. NaN stands for a box that stays as it was given."""
+        return np.where(self.codes[:, None] == MOVED, self.tight, np.nan)
+
+
+def most_doubtful_first(codes: NDArray[np.uint8], trust: Floats) -> Rows:
+    """The moves that calibration was not sure enough to make, and then the other boxes, each by rising trust."""
+    return np.lexsort([trust, ~np.isin(codes, (FOR_REVIEW, CANNOT_JUDGE))])
 
 
 class Outcomes:
@@ -131,22 +156,17 @@ class Outcomes:
         """How many boxes have each outcome."""
         return dict(zip(OUTCOME_NAMES, np.bincount(self.codes, minlength=len(OUTCOME_NAMES)).tolist(), strict=True))
 
-    def for_review(self) -> Mask:
-        """The moves that calibration was not sure enough to make."""
-        return np.isin(self.codes, (FOR_REVIEW, CANNOT_JUDGE))
-
     def examined(self) -> int:
         """How many boxes the model judged."""
         return int((self.codes <= TOO_POOR).sum())
 
-    def moved(self, number: int) -> dict[int, list[float]]:
-        """One image's rows that move, and their boxes in the dataset's own units."""
-        start, end = self.starts[number : number + 2]
-        rows = np.flatnonzero(self.codes[start:end] == MOVED)
-        boxes = self.tight[start + rows]
-        if len(rows) and self.dataset.samples[number].normalized:
-            boxes = rescale(boxes, tuple(self.frames[number]), (1, 1))
-        return dict(zip(rows.tolist(), boxes.tolist(), strict=True))
+    def results(self) -> BoxResults:
+        tight = np.where((self.tight != self.given).any(axis=1, keepdims=True), self.tight, np.nan)
+        for number, sample in enumerate(self.dataset.samples):
+            if sample.normalized and self.frames[number].all():
+                rows = slice(*self.starts[number : number + 2])
+                tight[rows] = rescale(tight[rows], tuple(self.frames[number]), (1, 1))
+        return BoxResults(self.codes, tight, self.trust(), self.input_quality, self.quality, self.moves)
 
     def locate(self, index: int) -> tuple[int, int]:
         """A box's sample, and its row there."""
