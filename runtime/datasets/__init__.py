@@ -1,4 +1,4 @@
-"""Reading and writing annotations: a folder each for COCO, Pascal VOC and YOLO. `formats` picks among them."""
+"""Reading and writing annotations: a folder for each format. `formats` picks among them."""
 
 from .formats import filter_classes, read_dataset
 from .sample import Sample

@@ -10,7 +10,8 @@ from PIL import Image
 
 from ..errors import InputError
 from ..geometry import Boxes, Size, rescale
-from ..inputs.images import Header, StoredImage, read_stored
+from ..inputs.images import Header, StoredImage
+from .embedded_images import stored_image
 
 Orientation = Literal["upright", "stored"]
 """Boxes lie on the image as a viewer shows it, after its EXIF rotation, or on the pixels as the file stores them."""
@@ -72,7 +73,7 @@ def in_frame(sample: AnnotatedImage, frame: Size) -> Boxes:
 
 def open_aligned(sample: AnnotatedImage, assume: Orientation = "upright") -> tuple[Image.Image, Alignment]:
     """The RGB image that a sample's boxes were drawn on. See `align`."""
-    stored = read_stored(sample.path)
+    stored = stored_image(sample.path)
     alignment = align(sample, Header(stored.pixels.size, stored.rotation), assume)
     return alignment.view(stored), alignment
 
@@ -104,7 +105,8 @@ def _align_resized(sample: AnnotatedImage, stated: Size, views: dict[Orientation
     resized = {orientation: size for orientation, size in views.items() if _same_aspect_ratio(size, stated)}
     if len(set(resized.values())) == 1:
         size = next(iter(resized.values()))
-        frames = [frame for frame in (stated, size) if _centres_inside(sample.boxes, frame)]
+        sizes = (size,) if sample.normalized else (stated, size)  # Fractions hold at any size.
+        frames = [frame for frame in sizes if _centres_inside(sample.boxes, frame)]
         if len(frames) == 1:
             return [Alignment(orientation, size, frames[0]) for orientation in resized]
     cause = "a resized copy, whose boxes would fit either size" if resized else "a rotated, cropped or other image"

@@ -11,7 +11,7 @@ from types import MappingProxyType
 from typing import Any, ClassVar
 
 from ..errors import InputError
-from .sample import Sample
+from .sample import NO_BOX, NO_LABEL, Annotation, Sample
 from .text_files import read_limited
 
 logger = logging.getLogger("tightbox")
@@ -19,6 +19,10 @@ _MAX_WARNINGS = 20
 
 Moves = Callable[[int], dict[int, list[float]]]
 """Takes a sample's number. Gives the new xyxy box of each of its rows that moved, in that sample's units."""
+
+
+class OtherFormatError(InputError):
+    """The file is valid JSON or XML that holds something else, such as another format or a tool's settings."""
 
 
 class Dataset(ABC):
@@ -60,6 +64,16 @@ class Dataset(ABC):
         if self.files.setdefault(file, digest) != digest:
             raise InputError(f"{str(file)!r} changed while it was being worked on; run the command again")
         return data
+
+    def checked(self, found: Annotation, place: str, boxes: bool) -> Annotation:
+        """Note the fault of an invalid row at this `place`. Without `boxes`, only a missing label is a fault."""
+        if not boxes:
+            if found.fault and found.label == NO_LABEL:
+                raise InputError(f"{place}: {found.fault}")
+            return Annotation(NO_BOX, found.label, found.difficult and not found.shape)
+        if found.fault:
+            self.faults.append(f"{place}: {found.fault}")
+        return found
 
     def report_faults(self) -> None:
         """Warn of each invalid row. If most rows are invalid, the file follows another convention: refuse it."""

@@ -5,23 +5,28 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import InputError
-from ..inputs.images import read_header
 from .alignment import Orientation, align, check_orientation, in_frame
 from .coco.export_folder import CocoExport
 from .coco.reader import Coco
-from .dataset import Dataset
+from .cvat.reader import CVAT_ROOT_TAG, Cvat, CvatExport
+from .dataset import Dataset, OtherFormatError
+from .embedded_images import stored_header
+from .label_studio.reader import LabelStudio, LabelStudioFolder
+from .labelme.reader import LabelMe, LabelMeFolder
 from .other_formats import refuse_other_format
 from .paths import files_below, is_file
 from .sample import Sample
 from .text_files import decode, read_limited
 from .voc.layout import xml_files
 from .voc.reader import Voc
+from .xml_text import root_tag
 from .yolo.config import CONFIG_SUFFIXES
 from .yolo.layout import MAX_BYTES
 from .yolo.paths import is_image_list
@@ -30,7 +35,8 @@ from .yolo.reader import Yolo
 logger = logging.getLogger("tightbox")
 
 _WHAT_TO_GIVE = (
-    "give a COCO .json, a VOC folder or split .txt, a YOLO data.yaml or labels folder, or an export's unzipped folder"
+    "give a COCO or Label Studio .json, a CVAT .xml, a VOC or LabelMe folder, a VOC split .txt, "
+    "a YOLO data.yaml or labels folder, or an export's unzipped folder"
 )
 
 
@@ -63,26 +69,54 @@ def _open_file(path: Path, images: Path | None, boxes: bool) -> Dataset:
         raise InputError(f"cannot tell the format of {str(path)!r}; {_WHAT_TO_GIVE}")
     suffix = path.suffix.lower()
     if suffix == ".json":
-        return Coco(path, images, boxes)
+        return _open_json(path, images, boxes)
+    if suffix == ".xml" and root_tag(path) == CVAT_ROOT_TAG:
+        return Cvat(path, images, boxes)
     is_yolo = suffix in CONFIG_SUFFIXES
     if suffix == ".txt":
         is_yolo = is_image_list(decode(read_limited(path, MAX_BYTES), path).splitlines())
     return (Yolo if is_yolo else Voc)(path, images, boxes)
 
 
+def _open_json(path: Path, images: Path | None, boxes: bool) -> Dataset:
+    """A file in none of these formats gets COCO's error, as that is the most common."""
+    try:
+        return Coco(path, images, boxes)
+    except OtherFormatError:
+        for reader in (LabelMe, LabelStudio):
+            with suppress(OtherFormatError):
+                return reader(path, images, boxes)
+        raise
+
+
 def _open_folder(path: Path, images: Path | None, boxes: bool) -> Dataset:
     """A folder may hold one set in several formats. The first that is found is read."""
-    if xml_files(path):
+    if xml_reader := _xml_reader(xml_files(path)):
         if is_file(path / "data.yaml"):
-            logger.warning("%r is read as VOC. For its YOLO labels, give its data.yaml.", str(path))
-        return Voc(path, images, boxes)
+            logger.warning("%r is read as %s. For its YOLO labels, give its data.yaml.", str(path), xml_reader.format)
+        return xml_reader(path, images, boxes)
     yolo = Yolo(path, images, boxes)
     rows = sum(len(sample.labels) for sample in yolo.samples)
     if rows > len(yolo.faults):  # It takes a valid row, as exports of other formats hold .txt files too.
         return yolo
     if (coco := CocoExport(path, images, boxes)).samples:
         return coco
-    return Voc(path, images, boxes) if files_below(path, [".xml"]) else yolo
+    if xml_reader := _xml_reader(files := files_below(path, [".xml"])):
+        return xml_reader(path, images, boxes)
+    for reader in (LabelMeFolder, LabelStudioFolder):
+        if (dataset := reader(path, images, boxes)).samples:
+            return dataset
+    return Voc(path, images, boxes) if files else yolo
+
+
+def _xml_reader(files: list[Path]) -> type[Voc | CvatExport] | None:
+    """None if the files are all something else, such as GeoTIFF sidecars. VOC's reader explains an unreadable one."""
+    tags = set()
+    for tag in map(root_tag, files):
+        if tag == "annotation":
+            return Voc
+        tags.add(tag)
+    return CvatExport if CVAT_ROOT_TAG in tags else Voc if "" in tags else None
 
 
 def is_annotation_file(file: Path) -> bool:
@@ -97,7 +131,7 @@ def read_dataset(
     *,
     exif: Orientation | None = None,
 ) -> list[Sample]:
-    """Read COCO, VOC or YOLO annotations, and check that every image is there. No image is decoded.
+    """Read annotations of any format, and check that every image is there. No image file is decoded.
 
     Each sample's boxes are in the pixels of its `read_image()`. `images` is the folder of images, needed only if they
     are not in a usual place near the annotations. The class filters drop boxes, never images. `exif` says whether the
@@ -119,7 +153,7 @@ def read_dataset(
 def _align_sample(sample: Sample, assume: Orientation) -> Sample:
     """The sample with its alignment, and its boxes in pixels. Only the image's header is read."""
     try:
-        alignment = align(sample, read_header(sample.path), assume)
+        alignment = align(sample, stored_header(sample.path), assume)
     except InputError:
         if sample.normalized:
             raise

@@ -47,6 +47,17 @@ class ImageFolders:
             self._listings[folder] = unreadable | readable
         return self._listings[folder]
 
+    def paired(self, folder: Path, file: Path, name: str) -> Path:
+        """The image of an annotation file that describes one image, and calls it `name`.
+
+        Tools pair such files by stem, and the name inside goes stale when people rename a pair. So the stem wins.
+        """
+        stated = image_path(folder, name)
+        if stated.stem == file.stem and is_file(stated):
+            return stated
+        same_stem = self.by_stem(folder).get(file.stem)
+        return folder / same_stem[0] if same_stem else stated
+
 
 def image_path(folder: Path, name: str) -> Path:
     """Where an image is, or should be if it is missing. Backslashes and the extension's letter case do not matter.

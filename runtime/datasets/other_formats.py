@@ -37,6 +37,7 @@ _JSON = (".json", ".jsonl", ".ndjson", ".manifest", ".odgt")
 _XML, _TEXT, _TABLE = (".xml",), (".txt",), (".csv", ".tsv")
 _NUMBER, _LINE_END = r"-?[\d.]+(?:e[-+]?\d+)?", r"[ \t]*(?:\r?\n|\Z)"
 _EXPORT = "export it from that tool again, as COCO, Pascal VOC or YOLO"
+_EXPORT_JSON = "export the project again, and choose the format JSON"
 _CONVERT = "convert it to COCO JSON, which lists 'images', 'categories' and 'annotations' with a bbox of [x, y, w, h]"
 _DATUMARO = "convert it to COCO with Datumaro (pip install datumaro, then: datum convert --help)"
 _GLOBOX = "convert it to COCO with Globox (pip install globox, then: globox convert --help)"
@@ -50,9 +51,8 @@ _OTHER_FORMATS = (
     ),
     _Format("COCO panoptic JSON", "give the set's instances file instead", _JSON, _keys("segments_info")),
     _Format("COCO captions JSON", "give the set's instances file instead", _JSON, _keys("image_id", "caption")),
-    _Format("LabelMe JSON", _GLOBOX, _JSON, _keys("shapes", "imagePath")),
-    _Format("Label Studio JSON", _EXPORT, _JSON, _keys("from_name", "to_name")),
-    _Format("Label Studio JSON", _EXPORT, _JSON, _keys("rectanglelabels|polygonlabels")),
+    _Format("a Label Studio annotation without its task", _EXPORT_JSON, _JSON, _keys("from_name", "to_name")),
+    _Format("Label Studio JSON-MIN", _EXPORT_JSON, _JSON, _keys("rectanglelabels|polygonlabels")),
     _Format(
         "Create ML JSON", _CONVERT, _JSON, _keys("image|imagefilename|imageFilename", "annotations?", "coordinates")
     ),
@@ -69,11 +69,10 @@ _OTHER_FORMATS = (
     _Format("CrowdHuman ODGT", _CONVERT, _JSON, _keys("gtboxes")),
     _Format("Hugging Face ImageFolder metadata", _CONVERT, _JSON, _keys("file_name", "objects")),
     _Format("JSON Lines", _CONVERT, (".jsonl", ".ndjson")),
-    _Format("CVAT XML", _EXPORT, _XML, (r"<annotations[\s>]", r"<(?:image|track|meta)[\s>]")),
     _Format("dlib imglab XML", _CONVERT, _XML, (r"<dataset[\s>]", r"<image\s+file=")),
     _Format("Open Images CSV", _GLOBOX, _TABLE, _headings("ImageID", "LabelName", "XMin")),
     _Format("VGG Image Annotator (VIA) CSV", _EXPORT, _TABLE, _headings("region_shape_attributes")),
-    _Format("Label Studio CSV", _EXPORT, _TABLE, ("rectanglelabels",)),
+    _Format("Label Studio CSV", _EXPORT_JSON, _TABLE, ("rectanglelabels",)),
     _Format("TensorFlow Object Detection CSV", _CONVERT, _TABLE, _headings("filename", "class", "xmin", "ymax")),
     _Format("RetinaNet CSV", _CONVERT, _TABLE, (rf"\A[^,\n]+\.\w+(?:,{_NUMBER}){{4}},[^,\n]+{_LINE_END}",)),
     _Format("a CSV of boxes", _CONVERT, _TABLE, _headings(r"x_?(?:min|1)|left|bbox\w*")),
@@ -95,6 +94,9 @@ _OUR_FORMATS = (
         "COCO", "", (".json",), (r"\A\s*\{", *_keys("images", "category_id", "bbox"), r'(?s)\A(?!.*"segments_info")')
     ),
     _Format("VOC", "", _XML, (r"<annotation[\s>]",)),
+    _Format("CVAT", "", _XML, (r"<annotations[\s>]",)),
+    _Format("LabelMe", "", (".json",), _keys("shapes", "imagePath")),
+    _Format("Label Studio", "", (".json",), _keys("data", "annotations|completions|predictions", "result")),
     _Format("YOLO", "", _TEXT, (rf"\A\s*\d+(?:\.0*)?(?:[ \t]+{_NUMBER}){{4}}",)),
 )
 _SUFFIXES = {suffix for each in _OTHER_FORMATS for suffix in each.suffixes}
@@ -103,7 +105,7 @@ _SUFFIXES = {suffix for each in _OTHER_FORMATS for suffix in each.suffixes}
 def refuse_other_format(path: Path) -> None:
     """Raise an `InputError` that names the format, if this file or folder is recognisably in one that we do not read.
 
-    A folder that also holds COCO, VOC or YOLO annotations is let through: what is wrong with it is something else.
+    A folder that also holds annotations that we do read is let through: what is wrong with it is something else.
     """
     if os.path.isfile(path) and path.suffix.lower() in _ARCHIVES:
         raise InputError(f"{str(path)!r} is an archive; unpack it, and give the folder or the annotation file inside")
@@ -112,7 +114,7 @@ def refuse_other_format(path: Path) -> None:
         return
     for file, found in formats.items():
         if found is not None:
-            raise InputError(f"{str(file)!r} is {found.name}, and tightbox reads only COCO, VOC and YOLO; {found.cure}")
+            raise InputError(f"{str(file)!r} is {found.name}, and tightbox does not read that; {found.cure}")
 
 
 def _sample_files(folder: Path) -> Iterator[Path]:

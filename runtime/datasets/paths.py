@@ -23,6 +23,10 @@ def is_note(file: Path) -> bool:
     return file.suffix.lower() in ("", ".txt", ".md") and (stem.startswith("readme") or stem in ("license", "licence"))
 
 
+def is_class_list(file: Path) -> bool:
+    return file.name in ("labelmap.txt", "labels.txt", "label_list.txt", "classes.txt")
+
+
 def names_in(folder: Path) -> list[str]:
     """The sorted names of a folder's files and subfolders. A folder that cannot be read has none."""
     try:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ..geometry import Boxes, Size
-from ..inputs.images import read_stored
 from .alignment import Alignment, open_aligned
+from .embedded_images import stored_image
 
 
 class Annotation(NamedTuple):
@@ -39,6 +39,16 @@ def invalid(label: str, fault: str) -> Annotation:
     return Annotation(NO_BOX, label, True, "invalid", fault)
 
 
+def boxless(label: str, shape: str) -> Annotation:
+    """An object that is drawn as something else than an upright box. It is written back as it was."""
+    return Annotation(NO_BOX, label, True, shape)
+
+
+def outlined(label: str, xs: Sequence[float], ys: Sequence[float]) -> Annotation:
+    """A polygon or a mask, with the box around these points. It does not move, and no other box may swallow it."""
+    return Annotation((min(xs), min(ys), max(xs), max(ys)), label, False, "polygon")
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     """An image's path and its objects, one row each.
@@ -48,12 +58,14 @@ class Sample:
     """
 
     path: Path
+    """The image file, or a LabelMe file that holds the image itself. `read_image` reads either."""
     size: Size | None
     boxes: Boxes
     labels: tuple[str, ...]
     difficult: NDArray[np.bool_]
     shapes: tuple[str, ...]
-    """Why a row's box may not move: "crowd", "polygon", "keypoints", "rotation" or "invalid". Otherwise empty."""
+    """Why a row's box may not move: "crowd", "polygon", "keypoints", "rotation", "other shape", "locked" or
+    "invalid". Otherwise empty."""
     id: Any = None
     """The image's id, in a format that has one."""
     normalized: bool = False
@@ -85,5 +97,5 @@ class Sample:
         if self.alignment is None:
             image, alignment = open_aligned(self)
         else:
-            image, alignment = self.alignment.view(read_stored(self.path)), self.alignment
+            image, alignment = self.alignment.view(stored_image(self.path)), self.alignment
         return image if image.size == alignment.frame else image.resize(alignment.frame, Image.Resampling.BICUBIC)

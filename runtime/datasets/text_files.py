@@ -31,7 +31,7 @@ def read_lines(data: bytes, path: Path) -> list[str]:
     try:
         return data.decode("utf-8-sig").splitlines(keepends=True)
     except UnicodeDecodeError as error:
-        raise _not_utf8(path) from error
+        raise not_utf8(path) from error
 
 
 def decode(data: bytes, path: Path) -> str:
@@ -39,7 +39,7 @@ def decode(data: bytes, path: Path) -> str:
     try:
         return data.decode(json.detect_encoding(data), "surrogateescape")
     except UnicodeDecodeError as error:
-        raise _not_utf8(path) from error
+        raise not_utf8(path) from error
 
 
 def encode(text: str) -> bytes:
@@ -47,5 +47,5 @@ def encode(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _not_utf8(path: Path) -> InputError:
+def not_utf8(path: Path) -> InputError:
     return InputError(f"{str(path)!r} is not UTF-8 text; save it as UTF-8")

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...errors import InputError, one_line
-from ..dataset import Dataset, Moves
+from ...errors import InputError
+from ..dataset import Dataset, Moves, OtherFormatError
+from ..json_text import parse_json
 from ..sample import NO_BOX, NO_LABEL, Annotation, Sample, invalid
-from ..text_files import MAX_DEPTH
 from ..values import parse_size
 from .images import locate_images
 from .results import MAX_BYTES, id_key
@@ -19,10 +18,6 @@ from .rows import Row, parse_row
 from .writer import JsonStyle, write_coco
 
 _MIN_BOXES_TO_DETECT_XYXY = 20
-
-
-class NotCocoError(InputError):
-    """The file is valid JSON that holds something else, such as captions or a tool's settings."""
 
 
 class Coco(Dataset):
@@ -55,7 +50,7 @@ class Coco(Dataset):
 
     def _load(self, path: Path) -> tuple[Any, JsonStyle]:
         data = self.read(path, MAX_BYTES)
-        return _parse_json(data, path), JsonStyle.of(data)
+        return parse_json(data, path), JsonStyle.of(data)
 
     def _objects_by_image(
         self, annotations: list[Any], images: dict[str, Row], categories: dict[str, Row], boxes: bool
@@ -91,32 +86,15 @@ class Coco(Dataset):
         write_coco(out, self._document, moved, self._style)
 
 
-def _parse_json(data: bytes, path: Path) -> Any:
-    too_deep = InputError(f"{str(path)!r} is nested over the limit of {MAX_DEPTH} levels; export it again")
-    try:
-        document = json.loads(data)
-    except RecursionError:
-        raise too_deep from None
-    except ValueError as error:
-        raise InputError(f"{str(path)!r} is not valid JSON ({one_line(error)}); export it again") from error
-    containers = [[document]]  # The lists and objects at one depth, starting from the top.
-    for _ in range(MAX_DEPTH + 1):
-        contents = (each.values() if isinstance(each, dict) else each for each in containers)
-        containers = [value for values in contents for value in values if type(value) in (dict, list)]
-    if containers:
-        raise too_deep
-    return document
-
-
 def _annotations(document: Any) -> list[Any]:
     """The "annotations" list. A file that only lists images, as a test split's does, has none."""
     if not isinstance(document, dict) or not isinstance(document.get("images"), list):
-        raise NotCocoError(_missing_list_message("images"))
+        raise OtherFormatError(_missing_list_message("images"))
     rows = document.get("annotations")
     if rows is not None and not isinstance(rows, list):
         raise InputError(_missing_list_message("annotations"))
     if rows and not any(isinstance(row, dict) and ("category_id" in row or "bbox" in row) for row in rows):
-        raise NotCocoError("no annotation has a 'bbox' or a 'category_id'; give the file that holds the boxes")
+        raise OtherFormatError("no annotation has a 'bbox' or a 'category_id'; give the file that holds the boxes")
     return rows or []
 
 

@@ -11,20 +11,19 @@ from pathlib import Path
 
 from ...errors import InputError
 from ..dataset import Dataset, Moves, warn_of
-from ..image_paths import ImageFolders, find_images, image_path
+from ..image_paths import ImageFolders, find_images
 from ..output_files import link_images_within, write_below
-from ..paths import files_below, files_in, is_file, is_note
+from ..paths import files_below, files_in, is_class_list, is_file, is_note
 from ..sample import Sample
 from ..splits import SPLITS, split_among, split_named
 from ..text_files import decode
 from ..values import parse_size
+from ..xml_text import XmlText
 from .layout import XML_FOLDER_NAMES, annotations_folder, image_folders
 from .objects import has_whole_pixels, parse_object, text_of
 from .writer import with_moved_boxes
-from .xml_text import XmlText
 
 MAX_BYTES = 64 << 20
-_CLASS_LISTS = ("labelmap.txt", "labels.txt", "label_list.txt", "classes.txt")
 
 
 class Voc(Dataset):
@@ -76,7 +75,7 @@ class Voc(Dataset):
         self._annotation_folders = sorted(root / each for each in ancestors if each.name in XML_FOLDER_NAMES)
         image_sets = filter(Path.is_dir, (each.with_name("ImageSets") for each in self._annotation_folders))
         self._copied = [file for each in image_sets for file in files_below(each, [".txt"])]
-        self._copied += [each for each in files_in(root) if is_note(each) or each.name in _CLASS_LISTS]
+        self._copied += [each for each in files_in(root) if is_note(each) or is_class_list(each)]
 
     def _read_list(self, path: Path) -> None:
         root = next((above for above in path.parents[:3] if (above / "Annotations").is_dir()), None)
@@ -152,14 +151,7 @@ class Voc(Dataset):
         return found
 
     def _locate(self, group: list[tuple[Path, Path]], folder: Path) -> Iterator[Path]:
-        """The devkit pairs files by stem, and <filename> goes stale when people rename a pair. So the stem wins."""
-        for file, name in group:
-            stated = image_path(folder, str(name))
-            if stated.stem == file.stem and is_file(stated):
-                yield stated
-            else:
-                same_stem = self._listings.by_stem(folder).get(file.stem)
-                yield folder / same_stem[0] if same_stem else stated
+        return (self._listings.paired(folder, file, str(name)) for file, name in group)
 
     def _unannotated_images(self) -> list[Path]:
         """The images with no XML file, which are a set's backgrounds or its unlabelled test images."""

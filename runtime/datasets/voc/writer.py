@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from xml.etree.ElementTree import Element
 
+from ..xml_text import XmlText
 from .objects import PIXEL_OFFSETS, SIDE_TAGS, box_numbers, corner_elements
-from .xml_text import XmlText
 
 
 def with_moved_boxes(data: bytes, moved: Mapping[int, list[float]], whole_pixels: bool) -> bytes:

@@ -1,0 +1,1 @@
+"""CVAT XML, for images and for video: `reader` opens a file or an export, and `frames` finds its images."""

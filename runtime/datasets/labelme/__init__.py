@@ -1,0 +1,1 @@
+"""LabelMe JSON, which X-AnyLabeling saves too: a file for each image."""
