@@ -11,6 +11,7 @@ Example:
 from __future__ import annotations
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -34,6 +35,7 @@ from harness.workload import as_jpeg, random_boxes, sample_images
 from runtime import Refiner, TightboxError
 from runtime.cli.main import run
 from runtime.geometry import Boxes
+from runtime.web.addresses import TOKEN_VARIABLE
 
 Pair = tuple[bytes, Boxes]
 _BOUNDARY = "d41d8cd98f00b204e9800998ecf8427e"
@@ -99,8 +101,9 @@ def _endless_pairs(size: tuple[int, int], box_count: int) -> Iterator[Pair]:
 
 @contextmanager
 def _server(model: Path | None) -> Iterator[str]:
-    command = [sys.executable, "-c", "from runtime.cli.main import main; main()", "serve", "--port", "0"]
-    with subprocess.Popen(command + (["--model", str(model)] if model else []), stderr=subprocess.PIPE) as process:
+    program = "from runtime.cli.main import run; from runtime.cli.serve import serve; run(serve)"
+    command = [sys.executable, "-c", program, "--port", "0", *(["--model", str(model)] if model else [])]
+    with subprocess.Popen(command, env=os.environ | {TOKEN_VARIABLE: ""}, stderr=subprocess.PIPE) as process:
         try:
             assert process.stderr is not None
             line = b""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import fastapi_offline
 from fastapi import FastAPI
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from fastapi.staticfiles import StaticFiles
-from fastapi_offline import __name__ as swagger_package
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -23,7 +23,7 @@ _SCRIPT = 'SwaggerUIBundle({url: "openapi.json", dom_id: "#page", tryItOutEnable
 
 
 def add_openapi_page(app: FastAPI) -> None:
-    app.mount("/swagger", StaticFiles(packages=[(swagger_package, "static")]))
+    app.mount("/swagger", StaticFiles(packages=[(fastapi_offline.__name__, "static")]))
     app.add_route("/", lambda _: RedirectResponse("docs"))
     app.add_route("/docs", lambda _: HTMLResponse(_PAGE))
     app.add_route("/docs.js", lambda _: Response(_SCRIPT, media_type="text/javascript"))

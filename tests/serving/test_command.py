@@ -3,6 +3,7 @@
 import json
 import signal
 import socket
+import sys
 from contextlib import closing
 from http.client import HTTPConnection
 
@@ -76,3 +77,10 @@ def test_the_openapi_page_works_with_no_network(executable, browser, root):
         with page.expect_response(f"{url}/refine") as answer:
             page.get_by_role("button", name="Execute").click()
         assert answer.value.json().get("changed") == [True], answer.value.text()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_benchmark_gets_the_boxes_of_refine_many(run_benchmark):
+    results = run_benchmark("serving", "--size", "320x240", "--boxes", 2, "--requests", 6, "--rounds", 1)
+    assert results["throughput"]["largest difference in a box, px"] < 0.1
+    assert results["overload"][0]["mb"] > 0

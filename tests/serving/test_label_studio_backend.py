@@ -105,8 +105,8 @@ def test_a_batch_changes_only_the_upright_rectangles(start, caplog):
         (task(rectangle("a"), photo="http://[bad"), "cannot be read"),
         (task(rectangle("a"), data={}), "no 'photo'"),
         (task(rectangle("a", to_name="other")), "no <Image>"),
-        (task(rectangle("a", [1, 2, None, 4])), "needs numbers"),
-        (task(rectangle("a", value=None)), "needs numbers"),
+        (task(rectangle("a", [1, 2, None, 4])), "needs a number"),
+        (task(rectangle("a", value=None)), "needs a number"),
         (task(rectangle("a", original_width=200, original_height=400), photo=drawing(6)), "EXIF rotation"),
     ],
 )

@@ -39,11 +39,11 @@ class Region:
 
     @property
     def is_rotated(self) -> bool:
-        return self.rectangle is not None and self._numbers(["rotation"], default=0)[0] % 360 != 0
+        return self.rectangle is not None and self._number("rotation", default=0) % 360 != 0
 
     def box(self) -> Boxes:
         """xyxy, as fractions of the image. A rectangle that was dragged inside out has a negative size."""
-        x, y, width, height = self._numbers(_KEYS)
+        x, y, width, height = map(self._number, _KEYS)
         return np.sort([[x, y], [x + width, y + height]], axis=0).ravel() / 100
 
     def move(self, box: Boxes) -> None:
@@ -62,13 +62,13 @@ class Region:
                 f"{size[0]} x {size[1]}; save the image as it was labelled, with no EXIF rotation"
             )
 
-    def _numbers(self, keys: Sequence[str], default: float | None = None) -> list[float]:
+    def _number(self, key: str, default: Any = None) -> float:
         assert self.rectangle is not None
         try:
-            value = self.rectangle["value"]
-            return [float(default if value.get(key) is None else value[key]) for key in keys]  # type: ignore[arg-type]
+            number = self.rectangle["value"].get(key)
+            return float(default if number is None else number)
         except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
-            raise InputError(f"a rectangle's value needs numbers for {', '.join(keys)}; correct it") from None
+            raise InputError(f"a rectangle's value needs a number as its {key}; correct it") from None
 
 
 def tighten(
