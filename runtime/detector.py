@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from .backends import CPU_BACKEND, Backend
+from .backends import BACKENDS, CPU_BACKEND, Backend
 from .bundles.manifest import DetectorBundle, read_detector_bundle
 from .errors import BundleError, InputError
 from .geometry import Boxes, Floats, box_sizes, clip
@@ -17,6 +18,7 @@ from .inputs.checks import check_count
 from .inputs.images import ImageLike
 from .pipeline.detect import batched_nms, candidates, score_proposals
 from .pipeline.scene import Scene
+from .pipeline.self_test import self_test
 from .refiner import Refiner
 from .results import Detections, Proposals
 from .session import Session
@@ -51,9 +53,15 @@ class Detector(Session):
             )
         self.bundle = read_detector_bundle(model)
         self._open(model, backend, threads, precision, device, engines)
-        # On one kind of backend, the two can share an image that is on the GPU.
-        kind = CPU_BACKEND.name if isinstance(backend, Backend) else self.backend
-        proposer = Refiner(refiner, kind, threads, precision=precision, device=device, engines=engines)
+        open_refiner = partial(Refiner, refiner, threads=threads, precision=precision, device=device, engines=engines)
+        proposer = open_refiner(CPU_BACKEND.name if isinstance(backend, Backend) else backend)
+        if backend == "auto" and proposer.backend != self.backend:
+            # One of them failed its self-test on the better backend. They share an image, so both take the other.
+            kind = max(self.backend, proposer.backend, key=list(BACKENDS).index)
+            self._open(model, kind, threads, precision, device, engines)
+            self._settings["backend"], proposer = backend, open_refiner(kind)
+            for session in (self, proposer):
+                self_test(session.bundle, session._backend)
         self._refiner: Refiner | None = proposer
         self._settings["refiner"] = None if refiner is None else str(proposer.bundle.folder)
 

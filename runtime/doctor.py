@@ -14,7 +14,7 @@ from .backends import BACKENDS, NamedBackend, Options
 from .bundles.manifest import AnyBundle, read_any_bundle
 from .errors import TightboxError
 from .gpu import has_nvidia_driver
-from .gpu.driver import open_cuda
+from .gpu.driver import cuda_version, open_cuda
 from .pipeline.self_test import self_test
 from .system.cache import cache_folder
 from .system.cpus import usable_cpus
@@ -67,8 +67,7 @@ def _describe_gpu(device: int) -> str:
         cuda = open_cuda(device)
     except TightboxError as error:
         return f"unknown: {error}"
-    driver = f"{cuda.driver_version // 1000}.{cuda.driver_version % 1000 // 10}"
-    return f"{cuda.name}, compute capability {cuda.sm / 10}, with a driver for CUDA {driver}"
+    return f"{cuda.name}, compute capability {cuda.sm / 10}, with a driver for CUDA {cuda_version(cuda.driver_version)}"
 
 
 def _check_backend(backend: type[NamedBackend], bundle: AnyBundle, options: Options) -> dict[str, Any]:

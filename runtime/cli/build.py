@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from ..backends.tensorrt import TensorRtBackend, TensorRtGridSampleBackend
 from ..bundles.graphs import PRECISIONS
 from ..gpu.engines import build_engines
 from .options import OUTPUT, PATH
@@ -13,6 +14,13 @@ from .options import OUTPUT, PATH
 
 @click.command()
 @click.argument("bundle", type=PATH, required=False)
+@click.option(
+    "--backend",
+    type=click.Choice([TensorRtBackend.name, TensorRtGridSampleBackend.name]),
+    default=TensorRtBackend.name,
+    show_default=True,
+    help="The backend that will run the engines. The first has our RoI-Align plugin, and the second does without it.",
+)
 @click.option(
     "--precision",
     type=click.Choice(PRECISIONS),
@@ -36,9 +44,10 @@ from .options import OUTPUT, PATH
     "--out",
     type=OUTPUT,
     metavar="DIR",
-    help="Write the engines here, for Refiner(engines=DIR). Default: tightbox's cache, where Refiner finds them.",
+    help="Write the engines here, for --engines DIR or Refiner(engines=DIR). "
+    "Default: tightbox's cache, where Refiner finds them.",
 )
-def build(bundle: Path | None, precision: str, sm: int | None, device: int, out: str | None) -> None:
+def build(bundle: Path | None, backend: str, precision: str, sm: int | None, device: int, out: str | None) -> None:
     """Build a model's TensorRT engines, and print their paths.
 
     The TensorRT backend builds its engines on first use. Run this beforehand, such as while you build a container
@@ -51,5 +60,7 @@ def build(bundle: Path | None, precision: str, sm: int | None, device: int, out:
       tightbox build
       tightbox build my-bundle --sm 89 --out engines/
     """
-    for path in build_engines(bundle, precision, sm, out, device, progress=True):
+    for path in build_engines(
+        bundle, precision, sm, out, device, progress=True, plugin=backend == TensorRtBackend.name
+    ):
         click.echo(path)

@@ -1,6 +1,6 @@
 """CUDA and TensorRT: the parts of the TensorRT backend, and the engine builder.
 
-A call on the CPU loads only this file, so it must import none of the others.
+A call on the CPU loads only this file and padding.py, so neither may import the others.
 """
 
 import ctypes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,17 @@ from typing import Any
 import onnx
 from tqdm import tqdm
 
-from ..bundles.graphs import ShapeRange, input_shapes
 from ..bundles.manifest import AnyBundle, read_any_bundle
 from ..errors import BackendError, TightboxError
 from .driver import open_cuda
-from .onnx_passes import rewrite
+from .onnx_passes import for_engine
 from .plugin import NAME, register_plugin
-from .tensorrt_api import import_tensorrt, is_rtx, logger_of
+from .profiles import Profile, profiles
+from .tensorrt_api import Log, first_problem, import_tensorrt, is_rtx, logger_of
 
 # After a logged problem with one of these words, TensorRT still returns an engine, but one that cannot run.
 _FATAL_WORDS = ("exception", "plugin", "profile")
+_MEMORY_NOTES = {"scratch": r"Total Activation Memory: (\d+)", "weights": r"Total Weights Memory: (\d+)"}
 
 
 def main() -> None:
@@ -39,57 +41,62 @@ def main() -> None:
 
 
 def _build_all(trt: Any, bundle: AnyBundle, job: dict[str, Any], out: Path) -> None:
-    models = {name: rewrite(bundle.read_graph(name), job["precision"]) for name in bundle.graphs}
-    shapes = profiles(bundle)
     timings = Path(job["timings"]).read_bytes() if Path(job["timings"]).is_file() else b""
-    for name in tqdm(models, "Building engines", disable=None if job["progress"] else True, leave=False):
-        engine, timings = _build(trt, name, models[name], shapes[name], job["sm"], timings)
+    shapes, device_bytes = profiles(bundle), {}
+    for name in tqdm(bundle.graphs, "Building engines", disable=None if job["progress"] else True, leave=False):
+        model = for_engine(bundle.read_graph(name), job["precision"], job["plugin"])
+        with logger_of(trt).listening(all_threads=True) as log:
+            engine, timings = _build(trt, log, name, model, shapes[name], job["sm"], timings)
         (out / name).write_bytes(engine)
+        device_bytes[name] = _device_bytes(log)
     (out / "timings").write_bytes(timings)
+    (out / "device_bytes.json").write_text(json.dumps(device_bytes), encoding="utf-8")
 
 
-def profiles(bundle: AnyBundle) -> dict[str, dict[str, ShapeRange]]:
-    """The optimisation profile of each graph. The feature map's channels and stride are read from the head's graph."""
-    head = onnx.load_from_string(bundle.read_graph("head" if "head" in bundle.graphs else "detector"))
-    roi_align = next(node for node in head.graph.node if node.op_type == NAME)
-    spatial_scale = next(attribute.f for attribute in roi_align.attribute if attribute.name == "spatial_scale")
-    channels = head.graph.input[0].type.tensor_type.shape.dim[1].dim_value
-    return input_shapes(bundle, channels, spatial_scale)
+def _device_bytes(log: Log) -> dict[str, int | None]:
+    """The memory that the builder says an engine needs, for its most demanding profile."""
+    notes = "\n".join(log.notes)
+    return {kind: max(map(int, re.findall(pattern, notes)), default=None) for kind, pattern in _MEMORY_NOTES.items()}
+
+
+def fatal_problems(log: Log) -> list[str]:
+    return [each for each in log.problems if any(word in each.lower() for word in _FATAL_WORDS)]
 
 
 def _build(
-    trt: Any, name: str, model: onnx.ModelProto, shapes: dict[str, ShapeRange], sm: int, timings: bytes
+    trt: Any, log: Log, name: str, model: onnx.ModelProto, shapes: list[Profile], sm: int, timings: bytes
 ) -> tuple[bytes, bytes]:
     """The serialised engine of one graph, and the updated timing cache."""
-    log, creator = logger_of(trt), register_plugin(trt)
 
     def failure(step: str, causes: list[str]) -> BackendError:
-        cause = f"{causes[0]:.400}" if causes else "no reason given"
+        cause = first_problem(causes)
         return BackendError(
             f"TensorRT cannot {step} the {name} graph ({cause}); try another version, or another backend"
         )
 
-    builder = trt.Builder(log)
+    builder = trt.Builder(logger_of(trt))
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = trt.OnnxParser(network, log)
-    log.take_problems()  # Discard those of earlier calls.
-    creator.created = 0
+    parser = trt.OnnxParser(network, logger_of(trt))
+    log.problems.clear()  # With no GPU, creating the builder logs problems that do not matter.
+    plugin_nodes = sum(node.op_type == NAME for node in model.graph.node)
+    if plugin_nodes:
+        register_plugin(trt).created = 0
     if not parser.parse(model.SerializeToString()):
         raise failure("parse", [" ".join(parser.get_error(n).desc().split()) for n in range(parser.num_errors)])
     # Without the plugin, the parser quietly expands the node's definition into the stock RoI-Align.
-    if creator.created != sum(node.op_type == NAME for node in model.graph.node):
-        raise failure("use our RoI-Align plugin in", log.take_problems())
+    if plugin_nodes and register_plugin(trt).created != plugin_nodes:
+        raise failure("use our RoI-Align plugin in", log.problems)
 
-    config, profile = _configure(trt, builder, sm, timings), builder.create_optimization_profile()
-    for tensor, shape_range in shapes.items():
-        profile.set_shape(tensor, *shape_range)
-    if config.add_optimization_profile(profile) < 0:
-        raise failure("accept the input shapes of", log.take_problems())
+    config = _configure(trt, builder, sm, timings)
+    for ranges in shapes:
+        profile = builder.create_optimization_profile()
+        for tensor, shape_range in ranges.items():
+            profile.set_shape(tensor, *shape_range)
+        if config.add_optimization_profile(profile) < 0:
+            raise failure("accept the input shapes of", log.problems)
     engine = builder.build_serialized_network(network, config)
-    problems = log.take_problems()
-    fatal = [each for each in problems if any(word in each.lower() for word in _FATAL_WORDS)]
-    if engine is None or fatal:
-        raise failure("build", problems if engine is None else fatal)
+    if engine is None or fatal_problems(log):
+        raise failure("build", log.problems if engine is None else fatal_problems(log))
     return bytes(engine), b"" if is_rtx(trt) else bytes(config.get_timing_cache().serialize())
 
 

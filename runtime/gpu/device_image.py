@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 
 from ..geometry import Size
 from ..inputs.resizing import REDUCING_GAP
-from .memory import Device, DeviceArray, Work
+from .device import Device, Work
+from .memory import DeviceArray
 from .nvrtc import Kernel
 
 CUT_TILES = Kernel("pixels.cu", "cut_tiles")
 RESAMPLE = Kernel("pixels.cu", "resample")
+_MAX_POOL_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,14 @@ class Pixels:
         """The arguments with which both kernels start."""
         width, height = self.size
         return [c_void_p(self.pointer), *map(c_longlong, self.strides), c_int(height), c_int(width)]
+
+
+def upload_image(device: Device, pixels: NDArray[np.uint8]) -> DeviceImage | None:
+    """Copy (H, W, 3) RGB pixels to the GPU. None if other images fill the memory that we allow ourselves there."""
+    with device.working() as work:
+        if not device.pool.has_room(pixels.nbytes, _MAX_POOL_BYTES):
+            return None
+        return DeviceImage(device, Pixels.of(work.upload(pixels)))
 
 
 class DeviceImage:
@@ -72,7 +82,9 @@ class DeviceImage:
         if isinstance(self._pixels.owner, DeviceArray):
             return self
         with self._device.working() as work:
-            return DeviceImage(self._device, self._reduced(work, [1, 1]))  # Reducing by 1 makes a copy.
+            copy = self._reduced(work, [1, 1])  # Reducing by 1 makes a copy.
+        self._device.wait()  # The caller may now overwrite the original, from any stream.
+        return DeviceImage(self._device, copy)
 
     def _reduced(self, work: Work, factors: list[int]) -> Pixels:
         width, height = (math.ceil(length / factor) for length, factor in zip(self.size, factors, strict=True))

@@ -9,13 +9,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..inputs.images import check_array
 from ..inputs.pixels import MAX_SAMPLES_PER_SIDE, choose_background, sample_steps
+from .device import Device, Work
 from .device_image import DeviceImage, Pixels
-from .memory import Device, Work
+from .driver import LEGACY_STREAM
+from .memory import DeviceArray
 
 
 class _DLTensor(ctypes.Structure):
@@ -32,6 +33,7 @@ class _DLTensor(ctypes.Structure):
     )
 
 
+_DL_CUDA = 2
 _DL_UINT8 = [1, 8, 1, 0]  # Unsigned, 8 bits, and one lane as a little-endian uint16.
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -56,7 +58,7 @@ def borrow(device: Device, image: Any, channel_order: str) -> DeviceImage:
         stand_in = np.broadcast_to(np.uint8(0), array.shape)  # It takes no memory, and gets the host's shape checks.
         height, width, channels = check_array(stand_in, channel_order).shape
         if not work.cuda.holds(array.pointer):
-            raise InputError(f"the image is not on GPU {work.cuda.device}, as the Refiner is; move it, or set device=")
+            raise _other_gpu_error(work)
     strides = array.strides or (width * channels, channels, 1)
     row_stride, pixel_stride = strides[:2]
     channel_stride = strides[2] if channels > 1 else 0
@@ -69,7 +71,14 @@ def borrow(device: Device, image: Any, channel_order: str) -> DeviceImage:
     return DeviceImage(device, pixels)
 
 
+def _other_gpu_error(work: Work) -> InputError:
+    return InputError(f"the image is not on GPU {work.cuda.device}, as the Refiner is; move it, or set device=")
+
+
 def _from_dlpack(work: Work, image: Any) -> _ForeignArray:
+    kind, number = image.__dlpack_device__()
+    if kind == _DL_CUDA and number != work.cuda.device:  # PyTorch would refuse the export with an error of its own.
+        raise _other_gpu_error(work)
     # The image's library makes our stream wait for any work that is still writing the image.
     capsule = image.__dlpack__(stream=work.stream)
     tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
@@ -84,10 +93,8 @@ def _from_dlpack(work: Work, image: Any) -> _ForeignArray:
 
 def _from_array_interface(work: Work, image: Any) -> _ForeignArray:
     interface = image.__cuda_array_interface__
-    if interface.get("stream"):
-        work.cuda.synchronize(interface["stream"])
-    elif interface["version"] < 3:  # Before version 3, an array could not name the stream that writes it.
-        work.cuda.wait_for_all_streams()
+    # No stream should mean that the array is ready, but pycuda never names one, and before version 3 nobody could.
+    work.cuda.order_after(work.stream, interface.get("stream") or LEGACY_STREAM)
     return _ForeignArray(
         owner=image,
         pointer=interface["data"][0],
@@ -104,16 +111,14 @@ def _refuse_transparency(device: Device, pixels: Pixels) -> None:
     grid_strides = (row_stride * row_step, pixel_stride * column_step, channel_stride)
     columns, rows = math.ceil(width / column_step), math.ceil(height / row_step)
 
-    def download_grid(first_channel: int) -> NDArray[np.uint8]:
+    def cut_grid(first_channel: int) -> DeviceArray:
         """Three channels of the grid's pixels, as the kernel always reads three."""
         grid = Pixels(pixels.pointer + first_channel * channel_stride, grid_strides, (columns, rows), pixels.owner)
         whole, unreduced = np.array([[0, 0, columns, rows]]), np.ones((1, 2), np.int64)
-        tiles = DeviceImage(device, grid).tiles(whole, unreduced, MAX_SAMPLES_PER_SIDE)
-        with device.working() as work:
-            return work.download(tiles)[0, :rows, :columns]
+        return DeviceImage(device, grid).tiles(whole, unreduced, MAX_SAMPLES_PER_SIDE)
 
-    colours, alpha = download_grid(0), download_grid(1)[..., 2]
-    if choose_background(np.dstack([colours, alpha])) is not None:
+    first_three, last_three = (each[0, :rows, :columns] for each in device.download([cut_grid(0), cut_grid(1)]))
+    if choose_background(np.dstack([first_three, last_three[..., 2]])) is not None:
         raise InputError(
             "an image on the GPU must not be transparent; copy it to NumPy, or pass image[..., :3] to ignore its alpha"
         )

@@ -20,10 +20,10 @@ from ..system.atomic_write import write_atomically
 from ..system.cache import cache_folder
 from ..system.replacing import check_unnamed_file, folder_path
 from .driver import Cuda, open_cuda
-from .tensorrt_api import import_tensorrt, is_rtx, version_of
+from .tensorrt_api import import_tensorrt, is_rtx, lacks_fp32, version_of
 
 # Increase it when the ONNX passes, the input shapes or the plugin's fields change, so that old engines are rebuilt.
-_BUILD_VERSION = 1
+_BUILD_VERSION = 2
 
 
 class UnusableEngines(Exception):
@@ -41,10 +41,17 @@ class Engines:
     """A GPU in this machine, or a compute capability, such as 89, to build for without a GPU."""
     out: Path | None = None
     """The user's folder for the engines. None is the cache."""
+    plugin: bool = True
+    """Whether RoI-Align is our plugin. Otherwise it is GridSample."""
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
             raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
+        if self.precision == "fp32" and lacks_fp32(self.trt, self.sm):
+            raise BackendError(
+                "TensorRT-RTX has no fp32 for GPUs of compute capability 7.5; "
+                'use fp16, or run: pip install "tightbox[tensorrt]"'
+            )
 
     @property
     def sm(self) -> int:
@@ -61,6 +68,7 @@ class Engines:
             "gpu": f"sm_{self.sm}" if is_rtx(self.trt) or isinstance(self.gpu, int) else self.gpu.name,
             "system": sys.platform,
             "precision": self.precision,
+            "RoI-Align": "plugin" if self.plugin else "GridSample",
             "recipe": _BUILD_VERSION,
         }
 
@@ -69,7 +77,12 @@ class Engines:
         return self.out or cache_folder("engines") / _digest(self.identity)
 
     def path(self, graph: str) -> Path:
-        return self.folder / f"{graph}.{self.precision}.engine"
+        return self.folder / f"{graph}{'' if self.plugin else '.gridsample'}.{self.precision}.engine"
+
+    @property
+    def runtime_cache_path(self) -> Path:
+        """Where TensorRT-RTX's compiled kernels go. Unlike its engines, they fit only one model of GPU."""
+        return self.folder / f"kernels-{_digest([self.identity, getattr(self.gpu, 'name', None)])}.cache"
 
     def read(self) -> dict[str, bytes]:
         """Each graph's serialised engine. Raises `UnusableEngines` if any is missing, stale or damaged."""
@@ -104,11 +117,13 @@ class Engines:
             with tempfile.TemporaryDirectory(prefix=".building-", dir=self.folder) as scratch:
                 self._run_builder(Path(scratch).absolute(), timings, progress)
                 engines = {graph: Path(scratch, graph).read_bytes() for graph in self.bundle.graphs}
+                device_bytes = json.loads(Path(scratch, "device_bytes.json").read_bytes())
                 if measured := Path(scratch, "timings").read_bytes():
                     write_atomically(timings, measured)
             self._check_folder()  # Again, since minutes may have passed.
             for graph, engine in engines.items():
-                metadata = {**self.identity, "sha256": hashlib.sha256(engine).hexdigest()}
+                checksum = hashlib.sha256(engine).hexdigest()
+                metadata = {**self.identity, "device_bytes": device_bytes[graph], "sha256": checksum}
                 write_atomically(_metadata_path(self.path(graph)), json.dumps(metadata, indent=2).encode())
                 write_atomically(self.path(graph), engine)  # Second, so that no engine is left without its metadata.
         except OSError as error:
@@ -131,6 +146,7 @@ class Engines:
             "bundle": str(self.bundle.folder),
             "rtx": is_rtx(self.trt),
             "precision": self.precision,
+            "plugin": self.plugin,
             "sm": self.sm,
             "device": 0 if isinstance(self.gpu, int) else self.gpu.device,
             "out": str(scratch),
@@ -188,6 +204,7 @@ def build_engines(
     out: str | os.PathLike[str] | None = None,
     device: int = 0,
     progress: bool = False,
+    plugin: bool = True,
 ) -> list[Path]:
     """Build a bundle's TensorRT engines, and return their paths.
 
@@ -198,16 +215,18 @@ def build_engines(
         out: A folder to pass to `Refiner` as `engines`. None is the cache, where `Refiner` looks by default.
         device: The GPU to build for, if there is no `sm`.
         progress: Show a progress bar on stderr, if it is a terminal.
+        plugin: False builds the engines of the backend "tensorrt-gridsample", which do without our RoI-Align plugin.
     """
     folder = None if out is None else folder_path(out, "--out")
-    bundle, trt = read_any_bundle(model), import_tensorrt(rtx_only=sm is not None)
+    bundle = read_any_bundle(model)
     try:
         gpu = open_cuda(device) if sm is None else int(sm)
     except BackendError as error:
         raise BackendError(f"{error}; or build with no GPU by naming its compute capability, as in --sm 89") from error
+    trt = import_tensorrt(rtx_only=sm is not None)  # After the driver has been checked.
     paths: list[Path] = []
     bundles = [bundle, read_any_bundle()] if isinstance(bundle, DetectorBundle) else [bundle]
     for each in bundles:
-        engines = Engines(each, trt, precision, gpu, folder)
+        engines = Engines(each, trt, precision, gpu, folder, plugin)
         paths += map(engines.path, engines.build(progress))
     return paths

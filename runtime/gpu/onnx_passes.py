@@ -8,6 +8,7 @@ from __future__ import annotations
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from .grid_sample import with_grid_sample
 from .plugin import NAME
 
 _FLOAT, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
@@ -16,6 +17,12 @@ _ALWAYS_FP16 = {"Conv", "Gemm", "MatMul"}
 # These run in fp16 if their inputs do. Every other operator stays in fp32: softmax, exponentials, norms and reductions.
 _FOLLOW_INPUTS = {"Add", "Mul", "Relu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "MaxPool", "Resize", "Pad"}
 _FOLLOW_INPUTS |= {"Concat", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze", "Shape"}
+
+
+def for_engine(graph: bytes, precision: str, plugin: bool) -> onnx.ModelProto:
+    """The model that an engine is built from: with our RoI-Align node for the plugin, or with GridSample."""
+    model = rewrite(graph, precision)
+    return model if plugin else with_grid_sample(model)
 
 
 def rewrite(graph: bytes, precision: str) -> onnx.ModelProto:
@@ -31,16 +38,15 @@ def rewrite(graph: bytes, precision: str) -> onnx.ModelProto:
 
 
 def _cast_pixels_first(graph: onnx.GraphProto) -> None:
-    """Turn Transpose-then-Cast into Cast-then-Transpose, because TensorRT can only cast a uint8 input."""
-    pixels = {each.name for each in graph.input if each.type.tensor_type.elem_type == TensorProto.UINT8}
-    for transpose in [node for node in graph.node if node.op_type == "Transpose" and node.input[0] in pixels]:
-        cast = next(node for node in graph.node if node.op_type == "Cast" and node.input[0] == transpose.output[0])
-        for info in [each for each in graph.value_info if each.name == transpose.output[0]]:
-            graph.value_info.remove(info)
-        first = helper.make_node("Cast", transpose.input, transpose.output, to=_FLOAT)
-        second = helper.make_node("Transpose", cast.input, cast.output, perm=list(transpose.attribute[0].ints))
-        transpose.CopyFrom(first)
-        cast.CopyFrom(second)
+    """Let Transpose and Shape read a uint8 input through a Cast, which is all that TensorRT allows on one."""
+    for pixels in [each.name for each in graph.input if each.type.tensor_type.elem_type == TensorProto.UINT8]:
+        readers = [node for node in graph.node if node.op_type in ("Transpose", "Shape") and node.input[0] == pixels]
+        for node in readers:
+            node.input[0] = f"{pixels}.float"
+            for info in [each for each in graph.value_info if each.name == node.output[0]]:
+                graph.value_info.remove(info)
+        if readers:
+            graph.node.insert(0, helper.make_node("Cast", [pixels], [f"{pixels}.float"], to=_FLOAT))
 
 
 class _Fp16Converter:

@@ -78,6 +78,16 @@ def test_auto_skips_a_backend_with_wrong_results_and_says_so(register, model, ca
     assert "px off" in doctor.examine(model)["backends"]["new"]["cause"]
 
 
+def test_auto_does_not_try_tensorrt_a_second_time_without_the_plugin(monkeypatch, model, caplog):
+    def fail(self, bundle, options):
+        raise BackendError("the driver is too old")
+
+    monkeypatch.setattr(backends.TensorRtBackend, "is_available", classmethod(lambda cls: True))
+    monkeypatch.setattr(backends.TensorRtBackend, "__init__", fail)
+    Refiner(model)
+    assert caplog.text.count("the driver is too old") == 1
+
+
 def test_a_precision_selects_the_backend_that_has_it_and_never_falls_back(register, model):
     register(precisions=("fp16", "fp32"))
     assert Refiner(model, precision="fp16").precision == "fp16"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from runtime.doctor import clashes
+from runtime.doctor import clashes, examine
 from runtime.gpu import has_nvidia_driver
 
 
@@ -16,6 +16,10 @@ def test_with_no_gpu_it_says_why_only_the_cpu_works(tightbox):
     assert "no NVIDIA driver" in report["gpu"]
     assert "uninstall" not in str(report["backends"])
     assert "onnxruntime: works" in tightbox("doctor").stdout
+
+
+def test_the_engines_and_the_device_do_not_stop_the_cpu_from_being_checked(one_stage, tmp_path):
+    assert examine(one_stage.bundle.folder, 7, tmp_path)["backends"]["onnxruntime"]["works"]
 
 
 def test_packages_that_overwrite_each_other_are_reported():

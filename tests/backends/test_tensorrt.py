@@ -1,21 +1,20 @@
-"""What is particular to the TensorRT backend: copies, CUDA graphs, streams, GPU images and stored engines.
+"""What is particular to the TensorRT backend: copies, waits, GPU images and stored engines.
 
 The engines are real, but the driver and TensorRT's runtime are fakes. test_conformance.py checks the backend's results.
 """
 
-import gc
 import logging
 import pickle
-import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from fake_cuda import LEGACY_STREAM
 from fake_tensorrt import install_fake_tensorrt, shipped_engines
 
-from runtime import BackendError, InputError, Refiner
+from runtime import BackendError, InputError, Refiner, build_engines
 from runtime.bundles.manifest import read_bundle
 
 pytestmark = pytest.mark.slow
@@ -61,31 +60,45 @@ def test_an_image_is_uploaded_once_and_no_feature_map_or_tile_is_downloaded(on_f
     assert not fake_cuda.stack
 
 
-def test_repeated_shapes_replay_a_cuda_graph_and_reuse_memory(on_fakes, fake_cuda, fake_trt, refiner, photo, rough):
-    for _ in range(3):
+def test_repeated_shapes_reuse_memory(on_fakes, fake_cuda, refiner, photo, rough):
+    for _ in range(2):
         on_fakes.refine(photo, rough, iterations=1)
     allocations = fake_cuda.calls["cuMemAlloc"] + fake_cuda.calls["cuMemAllocHost"]
-    executions = fake_trt.executions.copy()
-    mirrored, fewer = photo[:, ::-1], rough[:2] + 5
-    assert_same(on_fakes.refine(mirrored, fewer, iterations=1), refiner.refine(mirrored, fewer, iterations=1))
     on_fakes.refine(photo, rough, iterations=1)
-    assert fake_trt.executions == executions
-    assert fake_cuda.calls["cuMemAlloc"] + fake_cuda.calls["cuMemAllocHost"] <= allocations + 6
-    assert_same(on_fakes.refine(photo[:300], rough, iterations=1), refiner.refine(photo[:300], rough, iterations=1))
+    assert fake_cuda.calls["cuMemAlloc"] + fake_cuda.calls["cuMemAllocHost"] == allocations
+    for image in (photo[:300], photo[:, :300], photo[:300]):  # The encoder has a profile for each orientation.
+        assert_same(on_fakes.refine(image, rough, iterations=1), refiner.refine(image, rough, iterations=1))
 
 
-def test_each_thread_has_its_own_stream(on_fakes, fake_cuda, photo, rough):
-    scene = on_fakes.encode(photo)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(on_fakes.refine, scene, rough).result()
-    assert fake_cuda.calls["cuStreamCreate"] == 2
+def test_only_a_download_waits_for_the_device(on_fakes, fake_cuda, photo, rough):
+    backend, waits = on_fakes._backend, fake_cuda.waits
+    image = backend.load_image(photo, "rgb")
+    tiles = image.tiles(np.array([[0, 0, 9, 9]]), np.array([[1, 1]]), 9)
+    features = backend.run("encoder", pixels=image.resized((160, 128)))["features"]
+    outputs = backend.run("head", features=features, boxes=rough / 4)
+    assert fake_cuda.waits == waits
+    *_, found, on_host = backend.download_all([*outputs.values(), tiles, rough])
+    assert fake_cuda.waits == waits + 1
+    np.testing.assert_array_equal(found[0], photo[:9, :9])
+    assert on_host is rough
 
 
-def test_its_memory_is_freed_with_it(fake_trt, fake_cuda, photo, rough):
-    Refiner(backend="tensorrt", precision="fp32", threads=1).refine(photo, rough, iterations=4)
-    gc.collect()
-    gc.collect()
-    assert (fake_cuda.memory, fake_cuda.streams, fake_cuda.graphs) == ({}, {}, {})
+def test_a_default_call_waits_once_unless_its_boxes_are_rough(on_fakes, fake_cuda, coins, photo, rough):
+    for image, boxes, max_waits in ((coins[0], coins[1][:5], 1), (photo, rough, 3)):
+        waits = fake_cuda.waits
+        on_fakes.refine(image, boxes)
+        assert 0 < fake_cuda.waits - waits <= max_waits
+
+
+def test_without_the_plugin_it_gives_the_same_boxes(fake_cuda, root, photo, rough, tightbox, tmp_path, monkeypatch):
+    bundle, name = read_bundle(root / "tests/stored/v4/bundle"), "tensorrt-gridsample"
+    tightbox("build", bundle.folder, "--backend", name, "--precision", "fp32", "--sm", 89, "--out", tmp_path)
+    assert {b"TightboxRoiAlign" in path.read_bytes() for path in tmp_path.glob("*.engine")} == {False}
+    install_fake_tensorrt(monkeypatch, fake_cuda, bundle)
+    monkeypatch.setattr("runtime.gpu.executor.register_plugin", None)
+    monkeypatch.setattr("runtime.gpu.engines.Engines.build", None)
+    found = Refiner(bundle.folder, name, 1, precision="fp32", engines=tmp_path).refine(photo, rough, iterations=1)
+    assert_same(found, Refiner(bundle.folder, "onnxruntime", 1).refine(photo, rough, iterations=1))
 
 
 def gpu_array(pointer, like, **changes):
@@ -113,6 +126,25 @@ def test_an_image_on_the_gpu_stays_there(on_fakes, fake_cuda, refiner, photo, ro
             on_fakes.refine(image, rough)
 
 
+@pytest.mark.parametrize(
+    "interface", [{"stream": None}, {"version": 2}, {"stream": 77}], ids=["pycuda", "old", "named"]
+)
+def test_an_image_that_is_still_being_written_is_waited_for(on_fakes, fake_cuda, refiner, photo, rough, interface):
+    pointer = fake_cuda.put(np.zeros_like(photo))
+    frame = fake_cuda.array(pointer, photo.shape, np.uint8)
+    fake_cuda.streams[interface.get("stream") or LEGACY_STREAM] = [lambda: np.copyto(frame, photo)]
+    assert_same(on_fakes.refine(gpu_array(pointer, photo, **interface), rough), refiner.refine(photo, rough))
+    assert not fake_cuda.calls["cuCtxSynchronize"]  # It would break any CUDA graph that the app is capturing.
+
+
+def test_a_tensor_on_another_gpu_is_refused_before_it_is_exported(on_fakes, rough):
+    def export(stream):
+        raise BufferError("PyTorch exports only from the current device")
+
+    with pytest.raises(InputError, match="not on GPU 0"):
+        on_fakes.refine(SimpleNamespace(__dlpack__=export, __dlpack_device__=lambda: (2, 1)), rough)
+
+
 def test_a_fourth_channel_on_the_gpu_gives_the_hosts_answer_or_is_refused(on_fakes, fake_cuda, refiner, photo, rough):
     screenshot = np.dstack([photo, np.zeros_like(photo[..., 0])])[:, :400].copy()
     assert_same(
@@ -123,11 +155,13 @@ def test_a_fourth_channel_on_the_gpu_gives_the_hosts_answer_or_is_refused(on_fak
         on_fakes.refine(gpu_array(fake_cuda.put(screenshot), screenshot), rough)
 
 
-def test_an_engine_that_does_not_load_is_rebuilt_once_with_a_message(fake_trt, tmp_path, caplog):
-    folder = shutil.copytree(shipped_engines(), tmp_path / "engines")
-    fake_trt.refusals = 99
+def test_an_engine_that_does_not_load_is_rebuilt_once_with_a_message(
+    fake_cuda, one_stage, tmp_path, monkeypatch, caplog
+):
+    build_engines(one_stage.bundle.folder, "fp32", 89, tmp_path)
+    install_fake_tensorrt(monkeypatch, fake_cuda, one_stage.bundle)[0].refusals = 99
     with pytest.raises(BackendError, match=r"another device.*just built"):
-        Refiner(backend="tensorrt", precision="fp32", engines=folder)
+        Refiner(one_stage.bundle.folder, "tensorrt", precision="fp32", engines=tmp_path)
     assert caplog.text.count("Building TensorRT engines") == 1
 
 
@@ -137,7 +171,7 @@ def test_two_builders_at_once_leave_whole_engines(fake_cuda, one_stage, tmp_path
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: Refiner(**settings), range(2))
     assert first.backend == second.backend == pickle.loads(pickle.dumps(first)).backend == "tensorrt"
-    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".engine", ".engine", ".json", ".json"]
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".cache", ".engine", ".engine", ".json", ".json"]
 
 
 def test_a_failed_call_raises_and_the_next_one_works(on_fakes, fake_cuda, refiner, photo, rough):

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from kernel_cases import extreme_case, on_device, random_case, run_kernel
+from kernel_cases import download, extreme_case, on_device, random_case, run_kernel
 
 from runtime import BackendError
 from runtime.backends.host_image import HostImage
@@ -85,14 +85,13 @@ def test_resizing_and_tiles_match_pillow(fake_cuda):
         pixels = rng.integers(0, 256, (height, width, 3), np.uint8)
         ours, host = on_device(fake_cuda, pixels), HostImage(pixels)
         for size in [(32, 32), (448, 320)]:
-            resized = ours.resized(size)
-            found = fake_cuda.array(resized.pointer, resized.shape, np.uint8).astype(int)
+            found = download(ours.resized(size)).astype(int)
             errors.append(np.abs(found - host.resized(size)).max())
         for factors in rng.choice([1, 2, 3, 4, 6, 12], (6, 1, 2)):
             high = -(-np.array([[width, height]]) // factors)
             regions = np.hstack([(high - 50).clip(0), high])
             tiles, expected = ours.tiles(regions, factors, 51), host.tiles(regions, factors, 51)
-            found = fake_cuda.array(tiles.pointer, tiles.shape, np.uint8)
+            found = download(tiles)
             np.testing.assert_array_equal(found[:, : expected.shape[1], : expected.shape[2]], expected)
     # For some shapes Pillow resizes the axes in the other order, which changes the rounding between the two passes.
     assert max(errors) <= 1

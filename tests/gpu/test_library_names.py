@@ -5,7 +5,7 @@ import ast
 import tensorrt_lean_bindings as lean
 from cuda.bindings import driver as real_driver
 from cuda.bindings import nvrtc
-from fake_tensorrt import FakeContext, FakeEngine, FakeRuntime
+from fake_tensorrt import FakeContext, FakeEngine, FakeRuntimeCache, FakeRuntimeConfig
 
 from runtime.gpu.tensorrt_api import import_tensorrt
 
@@ -23,10 +23,12 @@ def test_every_cuda_name_that_we_call_exists(root):
 
 def test_every_tensorrt_name_that_we_call_exists():
     """The backend can call only what the fakes have, so it is enough that those are real."""
-    used = {"Runtime": FakeRuntime, "ICudaEngine": FakeEngine, "IExecutionContext": FakeContext}
-    for bindings in (trt, lean):
-        for name, fake in used.items():
-            methods = {method for method in vars(fake) if not method.startswith("_")} - {"fail"}
-            assert methods
-            assert methods <= set(dir(getattr(bindings, name)))
-    assert hasattr(trt.IExecutionContext, "is_stream_capturable")
+    fakes = {"ICudaEngine": FakeEngine, "IExecutionContext": FakeContext}
+    fakes |= {"IRuntimeConfig": FakeRuntimeConfig, "IRuntimeCache": FakeRuntimeCache}
+    used = {name: {each for each in vars(fake) if not each.startswith("_")} for name, fake in fakes.items()}
+    used["Runtime"] = {"deserialize_cuda_engine"}
+    only_rtx = {"cuda_graph_strategy", "create_runtime_cache", "set_runtime_cache", *used["IRuntimeCache"]}
+    for name, members in used.items():
+        assert members
+        assert members <= set(dir(getattr(trt, name)))
+        assert members - only_rtx <= set(dir(getattr(lean, name, None)))

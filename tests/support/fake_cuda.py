@@ -1,7 +1,8 @@
 """A fake of the CUDA driver. It tests our call order, not a GPU.
 
 Its "device" memory is host memory, and its kernels are our .cu files, compiled by g++. As on a GPU, work stays queued
-until its stream is synchronised, and a call fails by returning a status. A name that the real bindings lack fails too.
+until the host waits for it, and a call fails by returning a status. A name that the real bindings lack fails too.
+It counts the host's waits, and the most device memory that was ever in use.
 """
 
 import ctypes
@@ -10,14 +11,17 @@ import os
 import subprocess
 import threading
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from cuda.bindings import driver as real
 
 OK, NO_CONTEXT, INVALID = (real.CUresult(code) for code in (0, 201, 1))
+LEGACY_STREAM = int(real.CU_STREAM_LEGACY)
 SANITIZERS = ("-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 _NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuCtxPush", "cuCtxGetId", "cuCtxGetCurrent")
+_WAITS = ("cuStreamSynchronize", "cuEventSynchronize", "cuCtxSynchronize")
 _IDS = itertools.count(1000)
 
 
@@ -33,12 +37,27 @@ def build_for_host(kernel, flags=()):
     return library
 
 
+@dataclass
+class _Event:
+    """A job that marks a point in a stream."""
+
+    stream: int
+    happened: bool = False
+
+    def __call__(self):
+        self.happened = True
+
+
 class FakeDriver:
     def __init__(self, flags=()):
         self.flags, self.calls, self.out_of_memory = flags, Counter(), False
         self.memory, self.pinned, self.copies = {}, set(), []
-        self.streams, self.capturing, self.graphs = {}, {}, {}
-        self.context, self.local = next(_IDS), threading.local()
+        self.streams, self.events, self.graphs = {LEGACY_STREAM: []}, {}, {}
+        self.capturing, self.broken_captures = {}, set()
+        self.context, self.local, self.lock = next(_IDS), threading.local(), threading.RLock()
+        self.version, self.sm = 13000, 89
+        self.library_bytes = self.peak_bytes = 0
+        self.during_capture = lambda: None  # What another thread of the app does as a capture begins.
 
     def install(self, patch):
         from runtime.gpu import driver
@@ -53,10 +72,11 @@ class FakeDriver:
             return found
 
         def call(*arguments):
-            self.calls[name] += 1
-            if not name.startswith(_NEED_NO_CONTEXT) and not self.stack:
-                return (NO_CONTEXT, None)
-            result = type(self).__dict__["_" + name](self, *arguments)
+            with self.lock:
+                self.calls[name] += 1
+                if not name.startswith(_NEED_NO_CONTEXT) and not self.stack:
+                    return (NO_CONTEXT, None)
+                result = getattr(FakeDriver, "_" + name)(self, *arguments)
             return (result, None) if isinstance(result, real.CUresult) else (OK, result)
 
         return call
@@ -66,8 +86,29 @@ class FakeDriver:
         """This thread's stack of current contexts."""
         return self.local.__dict__.setdefault("stack", [])
 
+    @property
+    def waits(self):
+        """How often the host has waited for the device."""
+        return sum(self.calls[name] for name in _WAITS)
+
     def enqueue(self, stream, job):
+        if int(stream) in self.broken_captures:
+            return real.CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
         self.capturing.get(int(stream), self.streams[int(stream)]).append(job)
+        return OK
+
+    def account(self, library_bytes=0):
+        """Note device memory that a library takes for itself, or gives back, and update the peak."""
+        with self.lock:
+            self.library_bytes += library_bytes
+            self.peak_bytes = max(self.peak_bytes, self._used_bytes())
+
+    def _used_bytes(self):
+        return self.library_bytes + sum(len(block) for at, block in self.memory.copy().items() if at not in self.pinned)
+
+    def _run_until(self, event):
+        while not event.happened:
+            self.streams[event.stream].pop(0)()
 
     def array(self, pointer, shape, dtype):
         """A NumPy view of device memory."""
@@ -89,13 +130,13 @@ class FakeDriver:
         return 0
 
     def _cuDeviceGetAttribute(self, attribute, device):
-        return 8 if attribute.name.endswith("MAJOR") else 9
+        return self.sm // 10 if attribute.name.endswith("MAJOR") else self.sm % 10
 
     def _cuDeviceGetName(self, length, device):
         return b"Fake GPU\0".ljust(length)
 
     def _cuDriverGetVersion(self):
-        return 13000
+        return self.version
 
     def _cuDevicePrimaryCtxRetain(self, device):
         return self.context
@@ -112,16 +153,21 @@ class FakeDriver:
     def _cuCtxGetCurrent(self):
         return self.stack[-1] if self.stack else 0
 
-    def _cuMemAlloc(self, size):
+    def _cuMemAlloc(self, size, pinned=False):
         if self.out_of_memory:
             return real.CUresult.CUDA_ERROR_OUT_OF_MEMORY
         block = np.full(size, 0xFF, np.uint8)  # NaN, if read as floats before it is written.
         self.memory[block.ctypes.data] = block
+        if pinned:
+            self.pinned.add(block.ctypes.data)
+        self.account()
         return block.ctypes.data
 
     def _cuMemAllocHost(self, size):
-        self.pinned.add(pointer := self._cuMemAlloc(size))
-        return pointer
+        return self._cuMemAlloc(size, pinned=True)
+
+    def _cuMemGetInfo(self):
+        return 2**33 - self._used_bytes()
 
     def _cuMemFree(self, pointer):
         del self.memory[pointer]
@@ -155,8 +201,34 @@ class FakeDriver:
         return OK
 
     def _cuCtxSynchronize(self):
+        """CUDA forbids it while any stream is being captured, in every mode. Both the call and the capture fail."""
+        if self.capturing:
+            self.broken_captures.update(self.capturing)
+            return real.CUresult.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
         for stream in list(self.streams):
             self._cuStreamSynchronize(stream)
+        return OK
+
+    def _cuEventCreate(self, flags):
+        self.events[handle := next(_IDS)] = _Event(LEGACY_STREAM, happened=True)
+        return handle
+
+    def _cuEventDestroy(self, handle):
+        del self.events[handle]
+
+    def _cuEventRecord(self, handle, stream):
+        self.events[handle] = _Event(stream)
+        return self.enqueue(stream, self.events[handle])
+
+    def _cuEventQuery(self, handle):
+        return OK if self.events[handle].happened else real.CUresult.CUDA_ERROR_NOT_READY
+
+    def _cuEventSynchronize(self, handle):
+        self._run_until(self.events[handle])
+
+    def _cuStreamWaitEvent(self, stream, handle, flags):
+        event = self.events[handle]
+        return self.enqueue(stream, lambda: self._run_until(event))
 
     def _cuModuleLoadData(self, kernel):
         return ctypes.CDLL(str(build_for_host(kernel, self.flags)))
@@ -181,9 +253,14 @@ class FakeDriver:
 
     def _cuStreamBeginCapture(self, stream, mode):
         self.capturing[stream] = []
+        self.during_capture()
 
     def _cuStreamEndCapture(self, stream):
-        return self.capturing.pop(stream)
+        graph = self.capturing.pop(stream)
+        if stream in self.broken_captures:
+            self.broken_captures.remove(stream)
+            return real.CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+        return graph
 
     def _cuGraphInstantiate(self, graph, flags):
         self.graphs[handle := next(_IDS)] = list(graph)

@@ -5,9 +5,9 @@ import sys
 import numpy as np
 from fake_cuda import SANITIZERS, FakeDriver
 
+from runtime.gpu.device import shared_device
 from runtime.gpu.device_image import DeviceImage, Pixels
 from runtime.gpu.driver import open_cuda
-from runtime.gpu.memory import Device
 from runtime.gpu.roi_align import RoiAlign
 
 EXTREME_VALUES = np.array([np.nan, np.inf, -np.inf, 3e38, -1e30, 1e9, -1e8, 1e8, -1, 0, 0.5, 5], np.float32)
@@ -38,16 +38,23 @@ def extreme_case(seed, dtype=np.float32):
 def run_kernel(driver, node, features, boxes, index, claimed_shape=None):
     out = np.full((len(boxes), features.shape[1], node.output_height, node.output_width), np.nan, features.dtype)
     pointers = [driver.put(each) for each in (features, boxes, index, out)]
-    with Device(open_cuda(0)).working() as work:
+    device = shared_device(open_cuda(0))
+    with device.working() as work:
         half = features.dtype == np.float16
         node.launch(work.cuda, pointers, claimed_shape or features.shape, len(boxes), half, work.stream)
+    device.wait()
     return driver.array(pointers[3], out.shape, out.dtype)
 
 
 def on_device(driver, pixels):
     """A `DeviceImage` with no spare memory after it, so that the sanitizers catch any read past its end."""
     height, width, _ = pixels.shape
-    return DeviceImage(Device(open_cuda(0)), Pixels(driver.put(pixels), (3 * width, 3, 1), (width, height), None))
+    view = Pixels(driver.put(pixels), (3 * width, 3, 1), (width, height), None)
+    return DeviceImage(shared_device(open_cuda(0)), view)
+
+
+def download(array):
+    return shared_device(open_cuda(0)).download([array])[0]
 
 
 if __name__ == "__main__":
@@ -60,5 +67,5 @@ if __name__ == "__main__":
             run_kernel(fake, *make(number, (np.float32, np.float16)[number % 2]))
     for height, width in [(1, 1), (3, 900), (333, 501)]:
         image = on_device(fake, np.zeros((height, width, 3), np.uint8))
-        image.resized((32, 64))
-        image.tiles(np.array([[0, 0, -(-width // 6), -(-height // 4)]]), np.array([[6, 4]]), 187)
+        download(image.resized((32, 64)))
+        download(image.tiles(np.array([[0, 0, -(-width // 6), -(-height // 4)]]), np.array([[6, 4]]), 187))
