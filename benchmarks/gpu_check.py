@@ -1,6 +1,9 @@
-"""Check tightbox's GPU code on this machine's GPU, and time the RoI-Align kernel against torchvision's.
+"""Check tightbox's GPU code on this machine's GPU, and time the RoI-Align plugin beside GridSample.
 
-It needs PyTorch, cuda-bindings, NumPy and Pillow, and no network or data. It also tests each backend that is installed.
+It tests our kernels, and each GPU backend that is installed: with changing shapes, with 64 threads, and through its
+destruction. It writes one file that you can send to us, and its exit status is 1 if anything failed.
+
+It needs PyTorch, cuda-bindings, ONNX Runtime and a GPU backend, and no network or data.
 
 Example:
   python benchmarks/gpu_check.py out/gpu-check.json
@@ -9,204 +12,131 @@ Example:
 from __future__ import annotations
 
 import argparse
+import json
+import os
+import subprocess
 import sys
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from importlib.util import find_spec
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-from harness.reporting import print_table, save_json
-from torch import Tensor
+from harness.reporting import format_cell, print_table, save_json
 
-from runtime import TightboxError
-from runtime.backends.host_image import BackendImage, HostImage
+from runtime.backends import BACKENDS
 from runtime.doctor import examine
-from runtime.gpu.device_image import DeviceImage, Pixels
-from runtime.gpu.dlpack import borrow
-from runtime.gpu.driver import adopt, import_driver, open_cuda
-from runtime.gpu.memory import Device
-from runtime.gpu.roi_align import RoiAlign
 
-# The features' shape, the number of boxes, the bins on each side of the output, and the sampling ratio.
-WORKLOADS = {
-    "head, 16 boxes": ((1, 48, 42, 54), 16, 14, 2),
-    "head, 64 boxes": ((1, 48, 42, 54), 64, 14, 2),
-    "head, 1,000 boxes": ((1, 48, 42, 54), 1000, 14, 2),
-    "close-up, 16 boxes": ((16, 3, 187, 187), 16, 128, 1),
-    "close-up, 64 boxes": ((64, 3, 187, 187), 64, 128, 1),
-    "ubbr-paper, 300 boxes": ((1, 1024, 40, 52), 300, 7, 2),
-    "adaptive sampling, 300 boxes": ((1, 256, 100, 132), 300, 7, 0),
-}
-TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-3}
+MAX_PART_SECONDS = 3600  # Full TensorRT may take minutes to build each engine.
+Result = dict[str, Any]
+"""A check's figures, and "passed": True, False, or None if it could not apply here. Then there is also a "cause"."""
 
 
-def reference_roi_align(features: Tensor, boxes: Tensor, index: Tensor, bins: int, ratio: int) -> Tensor:
-    """RoI-Align in float64, computed for each box as (row weights) @ (feature map) @ (column weights)."""
+class Part(NamedTuple):
+    """Checks that run in a process of their own, so that a crash is recorded and the other parts go on."""
 
-    def weights(low: float, high: float, cells: int) -> Tensor:
-        count = ratio or int(np.ceil((high - low) / bins))
-        positions = low - 0.5 + (torch.arange(bins * count).double() + 0.5) * (high - low) / (bins * count)
-        bilinear = (1 - (positions.clamp(0, cells - 1)[:, None] - torch.arange(cells)).abs()).clamp(min=0)
-        inside = (positions >= -1) & (positions <= cells)
-        return (bilinear * inside[:, None]).view(bins, count, cells).mean(dim=1).cuda()
+    module: str
+    """Its `checks(*arguments)` yields the name of each check, and a function that returns the `Result`."""
+    arguments: tuple[str, ...] = ()
+    cuda_graphs: bool = False
 
-    height, width = features.shape[2:]
-    return torch.stack(
-        [
-            weights(y1, y2, height) @ features[image].double() @ weights(x1, x2, width).T
-            for (x1, y1, x2, y2), image in zip(boxes.tolist(), index.tolist(), strict=True)
-        ]
+
+def parts() -> dict[str, Part]:
+    """Everything that is checked. To check more, write a module with a `checks` function, and list it here."""
+    found = {"machine": Part("gpu_check"), "kernels": Part("harness.gpu_kernels")}
+    for name, backend in BACKENDS.items():
+        if backend.device_type == "cuda" and backend.is_available():
+            found |= {f"{name} {each}": Part("harness.gpu_backends", (name, each)) for each in backend.precisions}
+    if "tensorrt fp16" in found:
+        found["tensorrt fp16, CUDA graphs"] = found["tensorrt fp16"]._replace(cuda_graphs=True)
+    return found
+
+
+def checks() -> Iterator[tuple[str, Callable[[], Result]]]:
+    """The part "machine": the report of `tightbox doctor`, and which GPU backends there are to check."""
+    yield "doctor", lambda: {"passed": not (report := examine())["clashes"], "report": report}
+    available = {name: each.is_available() for name, each in BACKENDS.items() if each.device_type == "cuda"}
+    if not any(available.values()):
+        yield "GPU backends", lambda: {"passed": False, "cause": "none is installed, or there is no GPU"}
+        return
+    for name in (name for name, is_available in available.items() if not is_available):
+        yield name, lambda: {"passed": None, "cause": "it is not installed"}
+
+
+def run_checks(part: Part, log: Path) -> None:
+    """In the part's process. Each result is written at once, in case the next check crashes."""
+    for name, check in import_module(part.module).checks(*part.arguments):
+        try:
+            result = check()
+        except Exception as error:
+            result = {"passed": False, "cause": repr(error), "traceback": traceback.format_exc()}
+        with log.open("a", encoding="utf-8") as file:
+            print(json.dumps([name, result]), file=file)
+
+
+def run_part(part: Part) -> dict[str, Result]:
+    """Its results, and as the last of them whether its process ended cleanly."""
+    environment = {**os.environ, "TIGHTBOX_CUDA_GRAPHS": str(int(part.cuda_graphs))}
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "results")
+        log.touch()
+        command = [sys.executable, "-X", "faulthandler", __file__, str(log), "--part", json.dumps(part)]
+        try:
+            done = subprocess.run(
+                command, env=environment, capture_output=True, errors="replace", timeout=MAX_PART_SECONDS
+            )
+            ending = {"passed": done.returncode == 0, "stderr": done.stderr[-8000:]}
+            if done.returncode:
+                ending["cause"] = f"status {done.returncode}: {''.join(done.stderr.splitlines()[-1:])}"
+        except subprocess.TimeoutExpired:
+            ending = {"passed": False, "cause": f"it hung for {MAX_PART_SECONDS} seconds"}
+        results = dict(map(json.loads, log.read_text(encoding="utf-8").splitlines()))
+    return results | {"runs to a clean exit": ending}
+
+
+def print_results(results: dict[str, dict[str, Result]]) -> None:
+    times = {name: part["speed"]["ms"] for name, part in results.items() if "ms" in part.get("speed", {})}
+    if times:
+        steps = dict.fromkeys(step for each in times.values() for step in each)
+        rows = ([step, *(format_cell(each.get(step), ".2f") for each in times.values())] for step in steps)
+        print_table("Milliseconds. Our plugin or GridSample runs in the head and the crop", ["step", *times], rows)
+    words = {True: "passed", False: "FAILED", None: "not run"}
+    rows = (
+        [part_name, name, words[result["passed"]], _details(result)]
+        for part_name, part in results.items()
+        for name, result in part.items()
     )
+    print_table("Checks", ["part", "check", "result", "details"], rows)
 
 
-def microseconds(enqueue: Callable[[], Any]) -> float:
-    """The median of 25 replays of a CUDA graph of 20 calls, so that the host's cost of a launch is left out."""
-    enqueue()
-    graph, times = torch.cuda.CUDAGraph(), []
-    with torch.cuda.graph(graph):
-        for _ in range(20):
-            enqueue()
-    for _ in range(25):
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) * 1000 / 20)
-    return float(np.median(times))
-
-
-def run_kernel(features: Tensor, boxes: Tensor, index: Tensor, out: Tensor, ratio: int) -> Tensor:
-    pointers, half = [each.data_ptr() for each in (features, boxes, index, out)], out.dtype == torch.float16
-    stream = torch.cuda.current_stream().cuda_stream
-    RoiAlign(out.shape[2], out.shape[3], ratio, 1.0).launch(
-        open_cuda(0), pointers, features.shape, len(boxes), half, stream
-    )
-    return out
-
-
-def check_kernel(shape: tuple[int, ...], count: int, bins: int, ratio: int, dtype: torch.dtype) -> dict[str, Any]:
-    features, size = torch.rand(shape).to("cuda", dtype), torch.tensor(shape[:1:-1])
-    extents = (torch.rand(count, 2) * 0.8 + 0.1) * size
-    corners = (torch.rand(count, 2) * 1.2 - 0.1) * (size - extents)  # Some reach past the map.
-    boxes, index = torch.cat([corners, corners + extents], dim=1).cuda(), (torch.arange(count) % shape[0]).int().cuda()
-    out = torch.full((count, shape[1], bins, bins), torch.nan, dtype=dtype, device="cuda")
-    ours = partial(run_kernel, features, boxes, index, out, ratio)
-    error = (ours() - reference_roi_align(features, boxes, index, bins, ratio)).abs().max().item()
-    result = {"passed": error <= TOLERANCES[dtype], "error": error, "us": microseconds(ours)}
-    if find_spec("torchvision"):
-        from torchvision.ops import roi_align
-
-        theirs = partial(roi_align, features, torch.cat([index[:, None], boxes], 1).to(dtype), bins, 1.0, ratio, True)
-        result |= {"torchvision_error": (theirs() - ours()).abs().max().item(), "torchvision_us": microseconds(theirs)}
-    return result
-
-
-def wild_boxes_are_safe() -> bool:
-    """Even for NaN, infinite or huge boxes and bad image indices, every output lies in the features' range."""
-    values = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30, -1e8, 1e8, 0, 5])
-    boxes = values[torch.randint(len(values), (500, 4))].cuda()
-    index, features = torch.randint(-2, 4, (500,)).int().cuda(), torch.rand(2, 11, 9, 13).cuda()
-    outputs = [run_kernel(features, boxes, index, torch.full((500, 11, 3, 3), -1.0).cuda(), ratio) for ratio in (0, 2)]
-    return all(bool(((each >= 0) & (each <= 1.001)).all()) for each in outputs)
-
-
-def _same_pixels(device: Device, image: BackendImage, host: HostImage) -> bool:
-    regions, factors = np.array([[3, 5, 90, 70], [0, 0, 60, 84]]), np.array([[1, 2], [12, 6]])
-    resized, tiles = image.resized((160, 128)), image.tiles(regions, factors, 100)
-    with device.working() as work:
-        resized, tiles = work.download(resized), work.download(tiles)
-    expected = host.tiles(regions, factors, 100)
-    same_tiles = np.array_equal(tiles[:, :66, :61], expected[:, :66, :61])
-    return same_tiles and np.array_equal(resized, host.resized((160, 128)))
-
-
-def _noise(seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).integers(0, 256, (501, 715, 3), np.uint8)
-
-
-def upload_matches_pillow(device: Device, seed: int = 0) -> bool:
-    with device.working() as work:
-        image = DeviceImage(device, Pixels.of(work.upload(_noise(seed))))
-    return _same_pixels(device, image, HostImage(_noise(seed)))
-
-
-def gpu_images_match_pillow(device: Device) -> bool:
-    """A channels-first tensor seen as channels-last, through DLPack and through the CUDA array interface."""
-    tensor = torch.tensor(_noise(1)).permute(2, 0, 1).contiguous().cuda().permute(1, 2, 0)
-    images = (tensor, SimpleNamespace(__cuda_array_interface__=tensor.__cuda_array_interface__))
-    return all(
-        _same_pixels(device, borrow(device, image, order).owned(), HostImage(_noise(1), order))
-        for image in images
-        for order in ("rgb", "bgr")
-    )
-
-
-def threads_share_a_device(device: Device) -> bool:
-    with ThreadPoolExecutor(8) as threads:
-        return all(threads.map(partial(upload_matches_pillow, device), range(64)))
-
-
-def a_cuda_graph_replays(device: Device) -> bool:
-    with device.working() as work:
-        arrays = (np.zeros((1, 8, 4, 4), np.float32), np.array([[0, 0, 4, 4]], np.float32), np.zeros(1, np.int32))
-        tensors = [*map(work.upload, arrays), work.empty((1, 8, 2, 2), np.float32)]
-        pointers = [each.pointer for each in tensors]
-        launch = partial(RoiAlign(2, 2, 2, 1.0).launch, work.cuda, pointers, (1, 8, 4, 4), 1, False, work.stream)
-        launch()
-        replay = work.cuda.capture(launch, work.stream)
-        work.write(tensors[0], arrays[0] + 7)
-        replay()
-        return bool(np.allclose(work.download(tensors[3]), 7))
-
-
-def an_apps_own_context_works(device: Device) -> bool:
-    """Our code runs in a CUDA context that is not the primary one, such as pycuda creates, and leaves it current."""
-    driver = import_driver()
-    parameters = (None,) if hasattr(driver, "CUctxCreateParams") else ()  # Newer bindings take one more argument.
-    _, context = driver.cuCtxCreate(*parameters, 0, device.cuda.device)
-    passed = upload_matches_pillow(Device(adopt(int(context)))) and int(driver.cuCtxGetCurrent()[1]) == int(context)
-    driver.cuCtxPopCurrent()
-    return passed
+def _details(result: Result) -> str:
+    figures = ", ".join(f"{name} {value:.3g}" for name, value in result.items() if isinstance(value, float))
+    return f"{result.get('cause', figures):.120}"
 
 
 def main(out: Path) -> int:
-    device = Device(open_cuda(0))
-    torch.manual_seed(0)
-    kernel = {
-        f"{name}, fp{torch.finfo(dtype).bits}": check_kernel(*workload, dtype)
-        for name, workload in WORKLOADS.items()
-        for dtype in TOLERANCES
-    }
-    plumbing = (upload_matches_pillow, gpu_images_match_pillow, threads_share_a_device, a_cuda_graph_replays)
-    checks = {each.__name__: each(device) for each in (*plumbing, an_apps_own_context_works)}
-    checks |= {"wild_boxes_are_safe": wild_boxes_are_safe(), "kernel": all(each["passed"] for each in kernel.values())}
-    doctor = examine()
-    save_json(out, {"gpu": doctor["gpu"], "checks": checks, "kernel": kernel, "doctor": doctor})
-
-    rows = (
-        [name, f"{each['error']:.0e}", f"{each['us']:.1f}", f"{each.get('torchvision_us', np.nan) / each['us']:.1f}x"]
-        for name, each in kernel.items()
-    )
-    print_table(f"RoI-Align on {doctor['gpu']}", ["workload", "error", "microseconds", "speed over torchvision"], rows)
-    results = [[name.replace("_", " "), "passed" if passed else "FAILED"] for name, passed in checks.items()]
-    results += [[name, "passed" if each["works"] else each["cause"]] for name, each in doctor["backends"].items()]
-    print_table("Checks and backends", ["what", "result"], results)
-    return not all(checks.values())
+    results: dict[str, dict[str, Result]] = {}
+    for name, part in parts().items():
+        print(f"Checking: {name}", file=sys.stderr)
+        results[name] = run_part(part)
+        save_json(out, {"finished": False, "parts": results})
+    failures = sum(result["passed"] is False for part in results.values() for result in part.values())
+    save_json(out, {"finished": True, "failures": failures, "parts": results})
+    print_results(results)
+    print(f"\nFailures: {failures}. The file to send is {out}.")
+    return int(failures > 0)
 
 
 if __name__ == "__main__":
-    # The other scripts use click, but this one must run with only the packages named above.
+    # The other scripts use click, but this one must run in a clone that is not installed.
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument(
         "out", nargs="?", type=Path, default="out/gpu-check.json", help="The JSON file to write. Default: %(default)s"
     )
-    try:
-        sys.exit(main(parser.parse_args().out))
-    except TightboxError as error:
-        sys.exit(f"Error: {error}")
+    parser.add_argument("--part", type=json.loads, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.part:
+        run_checks(Part(*options.part), options.out)
+    else:
+        sys.exit(main(options.out))
