@@ -34,7 +34,7 @@ def export_bundle(checkpoint: Checkpoint, out: str | Path, overwrite: bool = Fal
     with draft_bundle(model, out, overwrite) as draft:
         provenance = provenance_of(recipe_to_dict(recipe), checkpoint.history, "timm")
         write_refiner_bundle(draft, export_graphs(model), model, recipe, provenance)
-        reference, exported = Refiner(draft, TorchBackend(model)), Refiner(draft, "onnxruntime")
+        reference, exported = Refiner(draft, TorchBackend(model.graphs())), Refiner(draft, "onnxruntime")
         difference = max(largest_differences(reference, exported, drawn_cases(), passes=3).same_start)
         check_difference(difference, TOLERANCE_PX, "px")
         if model.seeder is not None:

@@ -19,6 +19,7 @@ from runtime.errors import TightboxError, one_line
 from runtime.inputs.resizing import Resizing
 from training.ubbr.model.network import UBBR
 
+from .half_weights import store_in_fp16
 from .roi_align_node import DOMAIN, OPSET, RoiAlignNode, roi_align_function
 
 _Input = tuple[Tensor, dict[int, Any]]
@@ -33,13 +34,23 @@ def export_graphs(model: UBBR) -> dict[str, bytes]:
         "encoder": (model.encoder, {"pixels": pixels}),
         "head": (_with_node(model.head), {"features": features, "boxes": boxes}),
     }
+    example, count = boxes
+    tiles = torch.zeros(len(example), 50, 60, 3, dtype=torch.uint8), {**count, 1: Dim("height"), 2: Dim("width")}
+    on_tiles = {"tiles": tiles, "boxes": boxes, "bounds": (example.clone(), count)}
+
+    def crops(size: int) -> _Input:
+        return torch.zeros(len(example), 3, size, size), count
+
     if model.closeup is not None:
-        example, count = boxes
-        tiles = torch.zeros(len(example), 50, 60, 3, dtype=torch.uint8), {**count, 1: Dim("height"), 2: Dim("width")}
-        inputs = {"tiles": tiles, **{name: (example.clone(), count) for name in ("boxes", "given", "bounds")}}
+        inputs = {"crops": crops(model.closeup.size), "given": boxes}
         if model.closeup.neighbours:
             inputs["neighbours"] = example[:, None].repeat(1, model.closeup.neighbours, 1), count
-        graphs["closeup"] = (_with_node(model.closeup), inputs)
+        graphs["crop"], graphs["closeup"] = (_with_node(model.closeup.crop), on_tiles), (model.closeup, inputs)
+    if model.window is not None:
+        window = copy.deepcopy(model.window)
+        window.head = _with_node(window.head)
+        graphs["window_crop"] = (_with_node(window.crop), on_tiles)
+        graphs["window"] = (window, {"crops": crops(window.size), "boxes": boxes})
     if model.seeder is not None:
         graphs["seeder"] = (model.seeder, {"features": features})
     return _export_all(graphs)
@@ -101,6 +112,7 @@ def _export(module: nn.Module, inputs: _Inputs, outputs: list[str]) -> onnx.Mode
     if any(node.domain == DOMAIN for node in graph.graph.node):
         graph.functions.append(roi_align_function())
     _strip_metadata(graph)
+    store_in_fp16(graph)
     onnx.checker.check_model(graph, full_check=True)
     return graph
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 
 from runtime import Detector, InputError, Refiner
 from runtime.bundles.manifest import read_detector_bundle
@@ -19,11 +20,13 @@ def torch_refiner(
 ) -> Refiner:
     """A `Refiner` with a bundle's settings that runs PyTorch, on the checkpoint that the bundle was exported from."""
     loaded = load_checkpoint(checkpoint)
-    refiner = Refiner(bundle, TorchBackend(loaded.model, device, compiled))
+    refiner = Refiner(bundle, TorchBackend(loaded.model.graphs(), device, compiled))
     if refiner.bundle.provenance.get("history") != loaded.history:
         raise InputError(
             f"this bundle was not exported from {os.fspath(checkpoint)!r}; name the checkpoint that it was"
         )
+    if closeup := refiner.bundle.closeup:  # The model takes crops, whichever format the bundle has.
+        refiner.bundle = replace(refiner.bundle, closeup=replace(closeup, takes_tiles=False))
     return refiner
 
 

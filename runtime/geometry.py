@@ -46,6 +46,18 @@ def rescale(boxes: Boxes, source: tuple[float, float], target: tuple[float, floa
     return boxes * (np.array(target * 2) / np.array(source * 2)).astype(boxes.dtype)
 
 
+def relative_to(boxes: Boxes, frames: Boxes) -> Boxes:
+    """The boxes in coordinates where each one's frame spans 0 to 1."""
+    sizes = box_sizes(frames)
+    return (boxes - frames[..., [0, 1, 0, 1]]) / np.concatenate([sizes, sizes], axis=-1)
+
+
+def largest_move(given: Boxes, moved: Boxes) -> Floats:
+    """How far each box's side that moved furthest has moved, as a fraction of the given width or height."""
+    sizes = np.maximum(box_sizes(given), 1)
+    return (np.abs(moved - given) / np.concatenate([sizes, sizes], axis=-1)).max(axis=-1)
+
+
 def intersection(a: Boxes, b: Boxes) -> Floats:
     """The area that two boxes share, row by row, with broadcasting."""
     # Column by column, as NumPy is slow on an innermost axis of two.

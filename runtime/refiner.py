@@ -7,7 +7,6 @@ import operator
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import starmap
 from typing import Any, TypeVar, overload
@@ -18,22 +17,21 @@ from numpy.typing import ArrayLike
 from .backends import Backend
 from .bundles.manifest import Bundle, CloseUpSettings, read_bundle
 from .errors import InputError
-from .geometry import Boxes, box_sizes, clip, pad
+from .geometry import Boxes, clip
 from .inputs.box_formats import MAX_BOXES, BoxForm
-from .inputs.checks import check_count, check_margin, check_workers
-from .inputs.images import ImageLike, on_gpu, snapshot
+from .inputs.checks import check_count, check_workers
+from .inputs.images import ImageLike, on_gpu, read_reduced, snapshot
 from .inputs.interop import SupervisionDetections, is_detections, with_boxes
 from .pipeline.calibrate import learn_prior
 from .pipeline.evidence import EvidenceCollector
 from .pipeline.propose import METHODS
-from .pipeline.refine import refine_boxes
+from .pipeline.request import Request
 from .pipeline.scene import Scene
 from .priors import Prior
 from .results import Discovery, Proposals, Refinement
 from .session import Session
 from .system.ordered_map import ordered_map
 
-MAX_ITERATIONS = 100
 _SupervisionDetections = TypeVar("_SupervisionDetections", bound=SupervisionDetections)
 
 
@@ -42,9 +40,9 @@ class Refiner(Session):
 
     Args:
         model: A bundle folder. None is the one that ships with tightbox.
-        backend: "auto", "tensorrt", "onnxruntime-cuda", "onnxruntime", or a `Backend` of your own for this bundle.
+        backend: "auto", "tensorrt", "onnxruntime-cuda", "openvino", "onnxruntime", or a `Backend` of your own.
         threads: CPU threads for one call. None is as many as the process or its container may use.
-        precision: "fp16" or "fp32". None is fp16 on TensorRT, and fp32 elsewhere.
+        precision: "fp16", "bf16" or "fp32". None is fp16 on TensorRT, bf16 on OpenVINO if the CPU has it, or fp32.
         device: The GPU's number, or "pycuda" for the app's current pycuda context.
         engines: The folder of TensorRT engines, as from `tightbox build --out`. None is the cache.
     """
@@ -65,9 +63,10 @@ class Refiner(Session):
         self._open(model, backend, threads, precision, device, engines)
 
     def encode(self, image: ImageLike, channel_order: str = "rgb") -> Scene:
-        """Decode an image and run the backbone on it once. Pass the scene to `refine` in place of the image."""
+        """Decode an image once, for several calls. Pass the scene to `refine` or `propose` in place of the image."""
         scene = Scene(self._backend.load_image(image, channel_order).owned(), self.bundle.resizing, self._backend)
-        scene.features()
+        if self.bundle.window is None:  # Otherwise only proposing needs the whole image's feature map.
+            scene.features()
         return scene
 
     @overload
@@ -81,6 +80,7 @@ class Refiner(Session):
         margin: float = ...,
         prior: str | Prior | None = ...,
         independent: bool = ...,
+        max_move: float | None = ...,
     ) -> _SupervisionDetections: ...
 
     @overload
@@ -96,6 +96,7 @@ class Refiner(Session):
         prior: str | Prior | None = ...,
         *,
         independent: bool = ...,
+        max_move: float | None = ...,
     ) -> Refinement: ...
 
     def refine(
@@ -110,6 +111,7 @@ class Refiner(Session):
         prior: str | Prior | None = None,
         *,
         independent: bool = False,
+        max_move: float | None = None,
     ) -> Any:
         """Move each box onto the object that it overlaps most.
 
@@ -125,13 +127,14 @@ class Refiner(Session):
             prior: How these boxes tend to be off: "rough", "loose", "close", or what `calibrate` learnt.
             independent: Refine each box as if it were alone, so that several may end on one object. Use it for
                 proposals and a detector's candidates. By default, no box merges with a neighbour or swallows one.
+            max_move: Leave a box as it is if any side would move by more than this fraction of its width or height.
 
         Raises:
             InputError: The image, a box or an argument cannot be used.
         """
-        request = self._request(box_format, units, iterations, margin, prior, independent)
+        request = self.request(box_format, units, iterations, margin, prior, independent, max_move)
         given = request.form.read(boxes)
-        return _as_given_type(boxes, request.run(self.scene_of(image, channel_order), given))
+        return _as_given_type(boxes, self._run(request, image, channel_order, given))
 
     def refine_many(
         self,
@@ -144,6 +147,7 @@ class Refiner(Session):
         prior: str | Prior | None = None,
         *,
         independent: bool = False,
+        max_move: float | None = None,
         workers: int | None = None,
         return_errors: bool = False,
     ) -> Generator[Any, None, None]:
@@ -153,7 +157,7 @@ class Refiner(Session):
             workers: Pairs worked on at once. None fills the CPUs, given this refiner's `threads`.
             return_errors: Yield a bad pair's `InputError` in its place, and go on. Otherwise it is raised in its turn.
         """
-        request = self._request(box_format, units, iterations, margin, prior, independent)
+        request = self.request(box_format, units, iterations, margin, prior, independent, max_move)
         check_workers(workers)
 
         def prepare(number: int, pair: Any) -> Callable[[], Any]:
@@ -170,7 +174,7 @@ class Refiner(Session):
         def refine_pair(number: int, image: Any, given: Boxes, detections: Any) -> Any:
             try:
                 with _naming_pair(number):
-                    return _as_given_type(detections, request.run(self.scene_of(image, channel_order), given))
+                    return _as_given_type(detections, self._run(request, image, channel_order, given))
             except InputError as error:
                 return fail(error)
 
@@ -301,7 +305,7 @@ class Refiner(Session):
             )
         return named[prior or "default"]
 
-    def _request(
+    def request(
         self,
         box_format: str,
         units: str,
@@ -309,43 +313,18 @@ class Refiner(Session):
         margin: float,
         prior: str | Prior | None,
         independent: bool,
-    ) -> _Request:
-        if iterations is not None:
-            check_count("iterations", iterations, 0, MAX_ITERATIONS)
-        return _Request(
-            self.bundle, BoxForm(box_format, units), iterations, margin, self.find_prior(prior), independent
+        max_move: float | None,
+    ) -> Request:
+        """`refine`'s options, checked."""
+        return Request(
+            self.bundle, BoxForm(box_format, units), iterations, margin, self.find_prior(prior), independent, max_move
         )
 
-
-@dataclass(frozen=True)
-class _Request:
-    """The checked options of a call. It converts the caller's boxes for `refine_boxes`, and converts back."""
-
-    bundle: Bundle
-    form: BoxForm
-    iterations: int | None
-    margin: float
-    prior: Prior | None
-    independent: bool
-
-    def __post_init__(self) -> None:
-        check_margin(self.margin)
-
-    def run(self, scene: Scene, given: Boxes) -> Refinement:
-        size = scene.size
-        original = self.form.to_pixels(given, size)
-        self.form.warn_of_units(original, size)
-        tight, *qualities, _ = refine_boxes(
-            scene, self.bundle, original, [(self.prior, True)], self.iterations, self.independent
-        )
-        result = np.where(box_sizes(tight).min(axis=1, keepdims=True) > 0, pad(tight, self.margin, size), original)
-        # A difference that float32 cannot hold at this image's size is rounding, not a move.
-        changed = (np.abs(result - original) > np.array(size * 2) * 2.0**-22).any(axis=1)
-        rows = np.where(changed[:, None], self.form.from_pixels(result, size), given)
-        quality, input_quality = (each.astype(np.float32) for each in qualities)
-        return Refinement(
-            rows.astype(np.float32), changed, quality, input_quality, self.form.box_format, self.form.units
-        )
+    def _run(self, request: Request, image: ImageLike | Scene, channel_order: str, given: Boxes) -> Refinement:
+        reduction = 1
+        if not isinstance(image, Scene):
+            image, reduction = read_reduced(image, partial(request.max_reduction, given))
+        return request.run(self.scene_of(image, channel_order), given, reduction)
 
 
 def _as_given_type(given: Any, result: Refinement) -> Any:

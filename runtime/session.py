@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from .backends import Backend, Options, open_backend
-from .bundles.graphs import PRECISIONS
+from .bundles.graphs import ALL_PRECISIONS
 from .bundles.manifest import AnyBundle
 from .errors import BackendError, InputError
 from .inputs.checks import MAX_THREADS, check_count
@@ -42,8 +42,8 @@ class Session:
         """Check the settings, and open the backend for `self.bundle`, which the subclass has already read."""
         if threads is not None:
             check_count("threads", threads, 1, MAX_THREADS)
-        if precision not in (None, *PRECISIONS):
-            raise InputError(f"precision must be None, {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
+        if precision not in (None, *ALL_PRECISIONS):
+            raise InputError(f"precision must be one of {', '.join(ALL_PRECISIONS)}, or None, not {precision!r}")
         if device != "pycuda" and (not isinstance(device, Integral) or int(device) < 0):
             raise InputError(f"device must be a GPU's number, such as 0, or 'pycuda', not {device!r}")
         self.threads = usable_cpus() if threads is None else int(threads)

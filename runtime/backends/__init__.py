@@ -15,7 +15,8 @@ from ..gpu import has_nvidia_driver
 from .base import Backend, DeviceTensor, NamedBackend, Options
 from .onnx_runtime import OnnxRuntimeBackend
 from .onnx_runtime_cuda import OnnxRuntimeCudaBackend
-from .tensorrt import TensorRtBackend
+from .openvino import OpenVinoBackend
+from .tensorrt import TensorRtBackend, TensorRtGridSampleBackend
 
 __all__ = ["BACKENDS", "CPU_BACKEND", "Backend", "DeviceTensor", "NamedBackend", "Options", "open_backend"]
 
@@ -23,7 +24,9 @@ logger = logging.getLogger("tightbox")
 
 _BEST_FIRST: list[type[NamedBackend]] = [
     TensorRtBackend,
+    TensorRtGridSampleBackend,
     OnnxRuntimeCudaBackend,
+    OpenVinoBackend,
     OnnxRuntimeBackend,
 ]
 BACKENDS = {backend.name: backend for backend in _BEST_FIRST}
@@ -42,7 +45,9 @@ def open_backend(name: str, bundle: AnyBundle, options: Options, self_test: Call
         raise BackendError(f"there is no backend {name!r}; choose from auto, {', '.join(BACKENDS)}")
     capable = [backend for backend in BACKENDS.values() if backend.unsupported_option(options) is None]
     if name == "auto":
-        return _open_best(capable, bundle, options, self_test)
+        # That one needs all that "tensorrt" needs, so it would only fail a second time.
+        candidates = [each for each in capable if each is not TensorRtGridSampleBackend]
+        return _open_best(candidates, bundle, options, self_test)
     backend = BACKENDS[name]
     if option := backend.unsupported_option(options):
         others = " or ".join(other.name for other in capable)

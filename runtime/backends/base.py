@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 from ..bundles.manifest import AnyBundle
 from ..inputs.images import ImageLike
 from .host_image import BackendImage, HostImage
+
+_Result = TypeVar("_Result")
 
 DeviceTensor = Any
 """A tensor in a backend's own memory. Only the backend that made it can read it."""
@@ -73,6 +76,14 @@ class Backend(ABC):
     @abstractmethod
     def download(self, tensor: DeviceTensor) -> NDArray[Any]:
         """An output of `run` as a NumPy array."""
+
+    def download_all(self, tensors: Sequence[DeviceTensor]) -> list[NDArray[Any]]:
+        """Several outputs. A GPU backend overrides this, to wait for its device only once."""
+        return [self.download(tensor) for tensor in tensors]
+
+    def in_batches(self, job: Callable[[slice], _Result], count: int, batch_size: int) -> list[_Result]:
+        """Call `job` on slices of at most `batch_size` that cover `count` rows. It may be called from other threads."""
+        return [job(slice(start, start + batch_size)) for start in range(0, count, batch_size)]
 
 
 class NamedBackend(Backend):

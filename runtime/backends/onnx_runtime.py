@@ -13,16 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..bundles.graphs import outputs_of
-from ..bundles.manifest import MANIFEST, AnyBundle, Bundle
+from ..bundles.manifest import AnyBundle, Bundle
 from ..errors import BackendError, BundleError, one_line
 from ..system.ordered_map import stop_if_cancelled
-from .base import DeviceTensor, NamedBackend, Options
+from .base import DeviceTensor, Options
+from .cpu import IMAGE_GRAPHS, CpuBackend
 
 _CPU = "CPUExecutionProvider"
 _OUT_OF_MEMORY = re.compile("bad.alloc|Failed to allocate|Cannot allocate memory")
 
 
-class OnnxRuntimeBackend(NamedBackend):
+class OnnxRuntimeBackend(CpuBackend):
     name = "onnxruntime"
 
     @classmethod
@@ -30,8 +31,8 @@ class OnnxRuntimeBackend(NamedBackend):
         return find_spec("onnxruntime") is not None
 
     def __init__(self, bundle: AnyBundle, options: Options) -> None:
-        self._bundle, self._options = bundle, options
-        self._sessions = {graph: self._create_session(graph) for graph in bundle.graphs}
+        super().__init__(bundle, options)
+        self._sessions = {graph: self._create_session(graph) for graph in self._loaded_at_once}
         self._outputs = outputs_of(bundle.graphs)
         self._features_device: tuple[str, int] = ("cpu", 0)
         self._check_bins()
@@ -43,13 +44,7 @@ class OnnxRuntimeBackend(NamedBackend):
         if isinstance(bundle, Bundle) and bundle.closeup is not None:
             shapes = {each.name: each.shape for each in self._sessions["closeup"].get_outputs()}
             if shapes.get("sides", [None])[-1] != len(bundle.closeup.bins):
-                raise self._mismatch_error("closeup", f"it does not predict {len(bundle.closeup.bins)} bins")
-
-    def _mismatch_error(self, graph: str, cause: str) -> BundleError:
-        return BundleError(
-            f"the {graph} of bundle {str(self._bundle.folder)!r} does not fit its {MANIFEST} ({cause}); "
-            "undo any edit to that file, or export the bundle again"
-        )
+                raise BundleError(bundle.mismatch("closeup", f"it does not predict {len(bundle.closeup.bins)} bins"))
 
     def abandon_sessions(self) -> None:
         """Leak the sessions in a forked child. Their threads are gone, so using or even freeing one could hang."""
@@ -57,11 +52,12 @@ class OnnxRuntimeBackend(NamedBackend):
         self._sessions = {}
 
     def _reopen_after_fork(self, graph: str) -> Any:
+        """It also loads a graph that no call has needed so far."""
         return self._sessions.setdefault(graph, self._create_session(graph))
 
     def _create_session(self, graph: str) -> Any:
-        ort, data = import_onnxruntime(), self._bundle.read_graph(graph)
-        options = session_options(self._options.threads)
+        ort, data = import_onnxruntime(), self._graphs[graph]
+        options = session_options(self._options.threads if graph in IMAGE_GRAPHS else 1)
         try:
             return ort.InferenceSession(data, options, [_CPU], enable_fallback=False)
         except Exception as error:  # ONNX Runtime's errors share no base class.
@@ -85,7 +81,7 @@ class OnnxRuntimeBackend(NamedBackend):
     def _translate_error(self, graph: str, error: Exception) -> Exception:
         if _OUT_OF_MEMORY.search(str(error)):
             return MemoryError(f"ONNX Runtime has too little memory to run the {graph}")
-        return self._mismatch_error(graph, one_line(error))
+        return BundleError(self._bundle.mismatch(graph, one_line(error)))
 
     def _run(self, session: Any, outputs: list[str], inputs: dict[str, Any]) -> dict[str, DeviceTensor]:
         # A binding borrows an array's memory, so the array must be contiguous and must outlive the run.
@@ -137,6 +133,6 @@ def session_options(threads: int) -> Any:
     options.log_severity_level = 4  # Failures reach the caller as exceptions; nothing is printed.
     # A memory pattern is planned and kept for each input shape, and images come in every shape.
     options.enable_mem_pattern = False
-    # Each session has its own thread pool. One left spinning after a run would take the cores from the next session.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # A thread that spins while it waits takes its core from the app, and from a busy process beside it.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return options

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from .manifest import AnyBundle, Bundle, CloseUpSettings
+from .manifest import AnyBundle, Bundle
 
 GRAPH_OUTPUTS = {
     # A refiner's graphs.
     "encoder": ["features"],
     "head": ["refined", "scores"],
+    "crop": ["crops"],
     "closeup": ["kinds", "sides"],
+    "window_crop": ["crops"],
+    "window": ["refined"],
     "seeder": ["seeds", "objectness"],
     # A detector's graphs. "trunk" is its backbone.
     "trunk": ["features"],
@@ -19,8 +22,13 @@ GRAPH_OUTPUTS = {
 }
 """Every output that each graph can have, in order. `outputs_of` gives those of one bundle."""
 
+CROP_GRAPHS = ("crop", "window_crop")
+"""Only a backend on a GPU runs these. On a CPU, the pipeline crops by itself."""
+
 PRECISIONS = ("fp16", "fp32")
-"""The precisions in which a graph can run. Bundles are stored in fp32, and box coordinates always stay in fp32."""
+"""The precisions in which a graph can run. Bundles compute in fp32, and box coordinates always stay in fp32."""
+ALL_PRECISIONS = ("bf16", *PRECISIONS)
+"""Those that some backend offers. OpenVINO converts a graph to bf16 by itself."""
 
 MAX_BATCH_SIZE = 64
 """The most boxes in one run of a graph. It bounds the memory of a call, and TensorRT's engines accept no more."""
@@ -30,6 +38,9 @@ TYPICAL_BATCH_SIZE = 16
 MAX_TILE_SHRINK = 2**0.5
 """The most that the close-up graph may shrink a tile. Beyond it the crop would skip pixels and alias, so the tile of
 a large box is first reduced by averaging whole pixels."""
+
+OUTSIDE_GREY = 116.0
+"""What a crop shows where it reaches past the image."""
 
 Shape = tuple[int, ...]
 
@@ -50,13 +61,13 @@ def outputs_of(graphs: Collection[str]) -> dict[str, list[str]]:
     return outputs
 
 
-def largest_tile(closeup: CloseUpSettings) -> int:
+def largest_tile(crop_size: int) -> int:
     """The longest side of a tile, in pixels.
 
     The spare pixels allow for rounding the crop outward, for a margin of one pixel, and for the repeated last row
     and column that keep interpolation away from the padding.
     """
-    return int(closeup.size * MAX_TILE_SHRINK) + 6
+    return int(crop_size * MAX_TILE_SHRINK) + 6
 
 
 def input_shapes(bundle: AnyBundle, channels: int, spatial_scale: float) -> dict[str, dict[str, ShapeRange]]:
@@ -84,9 +95,22 @@ def input_shapes(bundle: AnyBundle, channels: int, spatial_scale: float) -> dict
     if "seeder" in bundle.graphs:
         shapes["seeder"] = {"features": features}
     if bundle.closeup:
-        side = largest_tile(bundle.closeup)
-        tiles = ShapeRange((1, 2, 2, 3), (TYPICAL_BATCH_SIZE, side, side, 3), (MAX_BATCH_SIZE, side, side, 3))
-        shapes["closeup"] = {"tiles": tiles, "boxes": boxes, "given": boxes, "bounds": boxes}
+        tiles, crops = _tiles_and_crops(bundle.closeup.size)
+        if bundle.closeup.takes_tiles:
+            shapes["closeup"] = {"tiles": tiles, "boxes": boxes, "given": boxes, "bounds": boxes}
+        else:
+            shapes["crop"] = {"tiles": tiles, "boxes": boxes, "bounds": boxes}
+            shapes["closeup"] = {"crops": crops, "given": boxes}
         if slots := bundle.closeup.neighbours:
             shapes["closeup"]["neighbours"] = ShapeRange(*[(count, slots, 4) for count in batch_sizes])
+    if bundle.window:
+        tiles, crops = _tiles_and_crops(bundle.window.size)
+        shapes["window_crop"] = {"tiles": tiles, "boxes": boxes, "bounds": boxes}
+        shapes["window"] = {"crops": crops, "boxes": boxes}
     return shapes
+
+
+def _tiles_and_crops(size: int) -> tuple[ShapeRange, ShapeRange]:
+    side = largest_tile(size)
+    tiles = ShapeRange((1, 2, 2, 3), (TYPICAL_BATCH_SIZE, side, side, 3), (MAX_BATCH_SIZE, side, side, 3))
+    return tiles, ShapeRange(*[(count, 3, size, size) for count in (1, TYPICAL_BATCH_SIZE, MAX_BATCH_SIZE)])

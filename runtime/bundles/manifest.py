@@ -19,7 +19,7 @@ from ..inputs.resizing import Resizing
 from ..priors import LATER_KINDS, MOVING, Prior
 from .registry import bundle_folder
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MANIFEST = "manifest.json"
 _REPAIR_HINT = "copy the bundle again, or rebuild it with 'tightbox export'"
 
@@ -36,6 +36,16 @@ class Defaults:
     """The first stage skips a box whose width or height is below this, in the encoder's pixels."""
 
 
+@dataclass(frozen=True)
+class WindowSettings:
+    """How to crop for the window graph, which is the first stage on a window around one box."""
+
+    size: int
+    """The crop's width and height, in pixels."""
+    context: float
+    """The window's size as a multiple of the box's size, before it is clipped to the image."""
+
+
 @dataclass(frozen=True, eq=False)
 class CloseUpSettings:
     """How to crop for the close-up graph, and how to interpret its outputs."""
@@ -46,6 +56,8 @@ class CloseUpSettings:
     """The crop's size as a multiple of the box's size."""
     neighbours: int
     """How many of the caller's other boxes the graph takes with each box. With 0, it has no such input."""
+    takes_tiles: bool
+    """Before format 5, the close-up graph cropped its tiles itself, and there was no "crop" graph."""
     bins: Floats
     """(bins,), increasing: each bin's offset inward from a box's edge, as a fraction of its width or height."""
     trained: Floats
@@ -95,6 +107,13 @@ class AnyBundle:
             )
         return data
 
+    def mismatch(self, graph: str, cause: str) -> str:
+        """The message for a graph that fails on the inputs that the manifest describes."""
+        return (
+            f"the {graph} of bundle {str(self.folder)!r} does not fit its {MANIFEST} ({cause}); "
+            "undo any edit to that file, or export the bundle again"
+        )
+
 
 @dataclass(frozen=True)
 class Bundle(AnyBundle):
@@ -102,6 +121,8 @@ class Bundle(AnyBundle):
 
     defaults: Defaults
     closeup: CloseUpSettings | None
+    window: WindowSettings | None
+    """With None, refining runs the first stage on the whole image's feature map."""
 
 
 @dataclass(frozen=True)
@@ -171,8 +192,9 @@ def write_bundle(
     defaults: Defaults,
     closeup: dict[str, Any] | None,
     provenance: dict[str, Any],
+    window: WindowSettings | None = None,
 ) -> None:
-    task_keys: dict[str, Any] = {"labels": [], "defaults": asdict(defaults), "closeup": closeup}
+    task_keys = {"labels": [], "defaults": asdict(defaults), "window": window and asdict(window), "closeup": closeup}
     _write(folder, "refine", graphs, resizing, task_keys, provenance)
 
 
@@ -223,7 +245,11 @@ def _parse_refiner(folder: Path, manifest: dict[str, Any], digest: str) -> AnyBu
     closeup = None if manifest.get("closeup") is None else _parse_closeup(manifest)
     names = ["encoder", "head"]
     if closeup:
-        names.append("closeup")
+        names += ["closeup"] if closeup.takes_tiles else ["crop", "closeup"]
+    window = None
+    if closeup and (section := manifest.get("window")) is not None:
+        window = WindowSettings(_number(section, "size", int, 1, 1024), _number(section, "context", int | float, 1, 8))
+        names += ["window_crop", "window"]
     if "seeder" in manifest["graphs"]:
         names.append("seeder")
     defaults = Defaults(
@@ -231,7 +257,7 @@ def _parse_refiner(folder: Path, manifest: dict[str, Any], digest: str) -> AnyBu
         _number(manifest["defaults"], "settle_iou", int | float, 0, 1),
         _number(manifest["defaults"], "min_side", int | float, 0, 4096),
     )
-    return Bundle(folder, *_parse_shared(manifest, names), digest, defaults, closeup)
+    return Bundle(folder, *_parse_shared(manifest, names), digest, defaults, closeup, window)
 
 
 def _parse_detector(folder: Path, manifest: dict[str, Any], digest: str) -> AnyBundle:
@@ -262,6 +288,7 @@ def _parse_closeup(manifest: dict[str, Any]) -> CloseUpSettings:
         _number(section, "size", int, 1, 1024),
         _number(section, "context", int | float, 1, 8),
         0 if is_early else _number(section, "neighbours", int, 0, 64),
+        manifest["format_version"] < 5,
         bins,
         counts / counts.sum(axis=1, keepdims=True),
         known,

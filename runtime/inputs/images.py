@@ -5,15 +5,16 @@ from __future__ import annotations
 import io
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin
 
 from ..errors import InputError, one_line
+from ..geometry import Size
 from .image_files import check_size, is_16_bit_colour, load, open_image, read_16_bit_colour
 from .pixels import Conversion
 
@@ -30,6 +31,7 @@ _EXIF_ROTATIONS = {
 }
 """What makes an image upright, for each value of its EXIF orientation tag."""
 _SWAP_WIDTH_AND_HEIGHT = {_EXIF_ROTATIONS[tag] for tag in (5, 6, 7, 8)}
+_MIN_REDUCED_PIXELS = 4_000_000  # A smaller file always gives exactly the result of its array.
 _DL_CUDA, _DL_CUDA_MANAGED = 2, 13  # DLPack's device types.
 
 
@@ -91,6 +93,33 @@ def read_image(image: ImageLike, channel_order: str = "rgb") -> Image.Image:
     raise InputError(
         f"an image must be a path, encoded bytes, a PIL image or a NumPy array, not {type(image).__name__}"
     )
+
+
+def read_reduced(image: ImageLike, max_reduction: Callable[[Size], float]) -> tuple[ImageLike, int]:
+    """Decode a large JPEG at 1/2, 1/4 or 1/8 of its size, which is several times as fast. Returns it and that divisor.
+
+    `max_reduction` takes the upright size, and gives the largest divisor that leaves enough detail.
+    Any other image is returned as `read_image` would take it, with 1.
+    """
+    if isinstance(image, bytes | bytearray | memoryview):
+        return _decode_reduced(io.BytesIO(image), "the image data", max_reduction)
+    if isinstance(image, str | os.PathLike):
+        with _open_file(image) as (file, name):
+            return _decode_reduced(file, name, max_reduction)
+    return image, 1
+
+
+def _decode_reduced(file: IO[bytes], name: str, max_reduction: Callable[[Size], float]) -> tuple[Image.Image, int]:
+    with _decoding(name):
+        image = open_image(file, name)
+        if isinstance(image, JpegImagePlugin.JpegImageFile) and image.width * image.height >= _MIN_REDUCED_PIXELS:
+            (width, height), limit = image.size, max_reduction(Header(image.size, _exif_rotation(image)).upright_size)
+            # Only a divisor of both sides keeps every pixel's place exact, whatever the EXIF rotation.
+            for divisor in (8, 4, 2):
+                if divisor <= limit and width % divisor == height % divisor == 0:
+                    image.draft(None, (width // divisor, height // divisor))
+                    return _decode(image, name).upright(), width // image.width
+    return _decode(file, name).upright(), 1
 
 
 def read_stored(path: str | os.PathLike[str]) -> StoredImage:

@@ -5,12 +5,13 @@ The model was trained only on boxes that overlap an object, so it cannot say thi
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backends import Backend
 from ..backends.host_image import BackendImage, reduced_regions
-from ..geometry import Boxes, Mask, box_sizes
+from ..geometry import Boxes, Floats, Mask, box_sizes
 
 _MARGIN, _MIN_MARGIN_PX = 0.1, 3  # The outline of an object that fills its box lies just outside it.
 _MIN_CELLS, _MAX_CELLS = 6, 20  # Of a thumbnail's side.
@@ -24,16 +25,27 @@ def may_be_blank(tiles: NDArray[np.uint8], boxes: Boxes) -> Mask:
     return np.array([each.max() - each.min() <= _MAX_RANGE for each in samples])
 
 
-def find_blank(backend: Backend, image: BackendImage, boxes: Boxes) -> Mask:
-    """It judges a thumbnail of each box. Averaging lowers the noise, so that a faint object stands out."""
-    margins = np.maximum(box_sizes(boxes) * _MARGIN, _MIN_MARGIN_PX)
-    regions, factors = reduced_regions(boxes + np.hstack([-margins, margins]), image.size, _MAX_CELLS)
-    thumbnails = image.tiles(regions, factors, _MAX_CELLS + 3)
-    if not isinstance(thumbnails, np.ndarray):
-        thumbnails = backend.download(thumbnails)
-    extents, averaged = (regions[:, 2:] - regions[:, :2]).tolist(), np.sqrt(factors.prod(axis=1)).clip(max=4)
-    cells = (thumbnail[:height, :width] for thumbnail, (width, height) in zip(thumbnails, extents, strict=True))
-    return np.array(list(map(_is_blank, cells, _MAX_NOISE / averaged)))
+class Thumbnails(NamedTuple):
+    """A thumbnail of each box. Averaging lowers the noise, so that a faint object stands out."""
+
+    pixels: Any
+    """On the image's device."""
+    extents: NDArray[np.int64]
+    max_noise: Floats
+
+    @classmethod
+    def of(cls, image: BackendImage, boxes: Boxes) -> Thumbnails:
+        margins = np.maximum(box_sizes(boxes) * _MARGIN, _MIN_MARGIN_PX)
+        regions, factors = reduced_regions(boxes + np.hstack([-margins, margins]), image.size, _MAX_CELLS)
+        averaged = np.sqrt(factors.prod(axis=1)).clip(max=4)
+        pixels = image.tiles(regions, factors, _MAX_CELLS + 3)
+        return cls(pixels, regions[:, 2:] - regions[:, :2], _MAX_NOISE / averaged)
+
+    def find_blank(self) -> Mask:
+        """The pixels must be on the host."""
+        extents = self.extents.tolist()
+        cells = (each[:height, :width] for each, (width, height) in zip(self.pixels, extents, strict=True))
+        return np.array(list(map(_is_blank, cells, self.max_noise)))
 
 
 def _is_blank(thumbnail: NDArray[np.uint8], max_noise: float) -> bool:

@@ -1,4 +1,4 @@
-"""Running the close-up stage: a uint8 tile is cut around each box, and the graph crops it and scores its sides."""
+"""Running the close-up stage: a tile is cut around each box and cropped, and the graph scores its sides."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.host_image import reduced_regions
-from ..bundles.graphs import MAX_TILE_SHRINK, largest_tile
-from ..bundles.manifest import CloseUpSettings
-from ..geometry import Boxes, Floats, Mask, enlarged
+from ..backends import DeviceTensor
+from ..bundles.manifest import CloseUpSettings, WindowSettings
+from ..geometry import Boxes, Floats, Mask, enlarged, relative_to
 from ..priors import IS_EARLY, KINDS, MOVING
-from .blank import find_blank, may_be_blank
+from .blank import Thumbnails, may_be_blank
+from .crops import Tiles
 from .scene import Scene
+from .window import finish_pass, start_pass
 
 MIN_SIDE = 2.0
 """In pixels. A thinner box shows nothing to judge it by."""
@@ -25,46 +26,66 @@ class CloseUpOutput(NamedTuple):
     """(N, moving kinds, 4, bins): where each side of the object lies, if the error is of that kind."""
     blank: Mask
     """(N,): there is nothing in the box, or just around it."""
+    first_pass: Boxes | None = None
+    """(N, 4): where the window network moves each box, if it was asked for."""
 
 
 def run_closeup(
-    scene: Scene, settings: CloseUpSettings, crop_boxes: Boxes, given: Boxes, neighbours: Boxes | None = None
+    scene: Scene,
+    settings: CloseUpSettings,
+    crop_boxes: Boxes,
+    given: Boxes,
+    neighbours: Boxes | None = None,
+    window: WindowSettings | None = None,
 ) -> CloseUpOutput:
     """Run it on a crop around each of one or more boxes that lie inside the image.
 
     `given` holds the caller's box for each crop. The two differ once the first stage has moved a box.
     `neighbours` is as from `nearest_neighbours`. Without it, each box is taken to be alone.
+    With `window`, that network runs too, and the host waits once for both.
     """
-    count, step = len(given), scene.backend.batch_size
-    if neighbours is None:
-        neighbours = np.zeros((count, settings.neighbours, 4))
-    kinds, blank = np.zeros((count, len(KINDS))), np.empty(count, bool)
+    count, backend = len(given), scene.backend
+    near = np.zeros((count, settings.neighbours, 4)) if neighbours is None else neighbours
+    kinds, blank, on_windows = np.zeros((count, len(KINDS))), np.ones(count, bool), np.empty((count, 4))
     sides = np.full((count, len(MOVING), 4, len(settings.bins)), 1 / len(settings.bins))
-    for start in range(0, count, step):
-        rows = slice(start, start + step)
-        output = _run_batch(scene, settings, crop_boxes[rows], given[rows], neighbours[rows])
-        in_graph = IS_EARLY | (output.kinds.shape[1] == len(KINDS))
-        kinds[rows, in_graph], sides[rows, in_graph[1:]], blank[rows] = output
-    return CloseUpOutput(kinds, sides, blank)
+
+    def run_batch(rows: slice) -> None:
+        boxes = crop_boxes[rows]
+        tiles = Tiles.cut(scene.image, enlarged(boxes, settings.context), settings.size)
+        results = _run_graph(scene, settings, tiles, boxes, given[rows], near[rows])
+        if window is not None:
+            results["on_windows"] = start_pass(scene, window, boxes)
+        if isinstance(tiles.pixels, np.ndarray):
+            thumbnails, suspects = None, may_be_blank(tiles.pixels, tiles.locate(boxes))
+            if suspects.any():
+                suspects[suspects] = Thumbnails.of(scene.image, boxes[suspects]).find_blank()
+            blank[rows] = suspects
+        else:  # Tiles on a GPU stay there, so every box takes the full check.
+            thumbnails = Thumbnails.of(scene.image, boxes)
+            results["thumbnails"] = thumbnails.pixels
+
+        found = dict(zip(results, backend.download_all(list(results.values())), strict=True))
+        in_graph = IS_EARLY | (found["kinds"].shape[1] == len(KINDS))
+        kinds[rows, in_graph], sides[rows, in_graph[1:]] = found["kinds"], found["sides"]
+        if window is not None:
+            on_windows[rows] = found["on_windows"]
+        if thumbnails is not None:
+            blank[rows] = thumbnails._replace(pixels=found["thumbnails"]).find_blank()
+
+    backend.in_batches(run_batch, count, backend.batch_size)
+    return CloseUpOutput(kinds, sides, blank, window and finish_pass(crop_boxes, on_windows, window, scene.size))
 
 
-def _run_batch(
-    scene: Scene, settings: CloseUpSettings, crop_boxes: Boxes, given: Boxes, neighbours: Boxes
-) -> CloseUpOutput:
-    backend, image = scene.backend, scene.image
-    windows = enlarged(crop_boxes, settings.context)
-    regions, factors = reduced_regions(windows, image.size, settings.size * MAX_TILE_SHRINK, border=1)
-    tiles = image.tiles(regions, factors, largest_tile(settings))
-
-    scale, origin = np.tile(factors, 2), np.tile(regions[:, :2], 2)
-    in_image = {"boxes": crop_boxes, "given": given, "bounds": np.array([0, 0, *image.size])}
-    on_tiles = {name: (boxes / scale - origin).astype(np.float32) for name, boxes in in_image.items()}
+def _run_graph(
+    scene: Scene, settings: CloseUpSettings, tiles: Tiles, boxes: Boxes, given: Boxes, neighbours: Boxes
+) -> dict[str, DeviceTensor]:
+    if settings.takes_tiles:
+        inputs = {"tiles": tiles.pixels, "boxes": tiles.locate(boxes), "bounds": tiles.bounds}
+        given, neighbours = tiles.locate(given), tiles.locate(neighbours.swapaxes(0, 1)).swapaxes(0, 1)
+    else:
+        inputs = {"crops": tiles.crop(scene.backend, "crop", boxes, settings.context)}
+        given, neighbours = relative_to(given, boxes), relative_to(neighbours, boxes[:, None])
+    inputs["given"] = given.astype(np.float32)
     if settings.neighbours:
-        on_tiles["neighbours"] = (neighbours / scale[:, None] - origin[:, None]).astype(np.float32)
-    outputs = backend.run("closeup", tiles=tiles, **on_tiles)
-
-    # Tiles on a GPU stay there, so every box takes the full check.
-    blank = may_be_blank(tiles, on_tiles["boxes"]) if isinstance(tiles, np.ndarray) else np.ones(len(given), bool)
-    if blank.any():
-        blank[blank] = find_blank(backend, image, crop_boxes[blank])
-    return CloseUpOutput(backend.download(outputs["kinds"]), backend.download(outputs["sides"]), blank)
+        inputs["neighbours"] = neighbours.astype(np.float32)
+    return scene.backend.run("closeup", **inputs)

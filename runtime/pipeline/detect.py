@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..geometry import Boxes, Floats, Size, box_sizes, clip, rescale
 from ..inputs.resizing import Resizing
 from .nms import nms
 
+_MAX_SCORED_AT_ONCE = 512
 _MAX_CANDIDATES = 200_000  # Only the best are kept, so that memory does not follow proposals times classes.
 
 
@@ -36,10 +38,17 @@ def score_proposals(
     size = resizing.size_for(image.size)
     features = backend.run("trunk", pixels=image.resized(size))["features"]
     boxes = rescale(proposals, image.size, size).astype(np.float32)
-    for start in range(0, len(boxes), MAX_BATCH_SIZE):
-        predictions = backend.run("detector", features=features, boxes=boxes[start : start + MAX_BATCH_SIZE])
-        moved = rescale(backend.download(predictions["refined"]).astype(np.float64), size, image.size)
-        yield clip(moved, image.size), backend.download(predictions["scores"])
+
+    def score(some: Boxes, rows: slice) -> tuple[Boxes, Floats]:
+        predictions = backend.run("detector", features=features, boxes=some[rows])
+        moved, scores = backend.download_all([predictions["refined"], predictions["scores"]])
+        return clip(rescale(moved.astype(np.float64), size, image.size), image.size), scores
+
+    for start in range(0, len(boxes), _MAX_SCORED_AT_ONCE):
+        some = boxes[start : start + _MAX_SCORED_AT_ONCE]
+        parts = backend.in_batches(partial(score, some), len(some), MAX_BATCH_SIZE)
+        moved, scores = map(np.concatenate, zip(*parts, strict=True))
+        yield moved, scores
 
 
 def candidates(scored: Iterable[tuple[Boxes, Floats]], min_score: float) -> Found:

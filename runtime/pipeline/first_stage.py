@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -20,11 +20,20 @@ def forced(iterations: int) -> Defaults:
 def run_passes(backend: Backend, features: DeviceTensor, boxes: Boxes, size: Size, rule: Defaults) -> Boxes:
     """Move float32 boxes that lie inside the encoder's input, whose size is `size`. Rows never affect each other."""
     boxes = boxes.copy()
-    active = np.flatnonzero(box_sizes(boxes).min(axis=1) >= rule.min_side)
-    for _ in range(rule.iterations):
+    rows = box_sizes(boxes).min(axis=1) >= rule.min_side
+    boxes[rows] = iterate(lambda some: run_head(backend, features, some)[0], boxes[rows], size, rule)
+    return boxes
+
+
+def iterate(
+    run_pass: Callable[[Boxes], Boxes], boxes: Boxes, size: Size, rule: Defaults, first_pass: Boxes | None = None
+) -> Boxes:
+    """Move each box until it settles. `first_pass` is what `run_pass` gives for `boxes`, if that is already known."""
+    boxes, active = boxes.copy(), np.arange(len(boxes))
+    for number in range(rule.iterations):
         if not len(active):
             break
-        moved = clip(run_head(backend, features, boxes[active])[0], size)
+        moved = clip(run_pass(boxes[active]) if number or first_pass is None else first_pass, size)
         # A box that was pushed off the image keeps its last position.
         accepted = (box_sizes(moved).min(axis=1) > 0) & (iou(moved, boxes[active]) < rule.settle_iou)
         active = active[accepted]
@@ -37,9 +46,11 @@ def run_head(
 ) -> list[Floats]:
     """One pass. Each of the named outputs has a row for each box."""
     results = [np.empty(boxes.shape if name == "refined" else len(boxes), np.float32) for name in outputs]
-    for start in range(0, len(boxes), MAX_BATCH_SIZE):
-        rows = slice(start, start + MAX_BATCH_SIZE)
+
+    def run_batch(rows: slice) -> None:
         predictions = backend.run("head", features=features, boxes=boxes[rows])
-        for name, result in zip(outputs, results, strict=True):
-            result[rows] = backend.download(predictions[name])
+        for result, each in zip(results, backend.download_all([predictions[name] for name in outputs]), strict=True):
+            result[rows] = each
+
+    backend.in_batches(run_batch, len(boxes), min(2 * backend.batch_size, MAX_BATCH_SIZE))
     return results

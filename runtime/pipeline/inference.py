@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..bundles.manifest import CloseUpSettings, Defaults
+from ..bundles.manifest import Bundle, CloseUpSettings, Defaults, WindowSettings
 from ..geometry import Boxes, Mask, Rows, box_sizes, iou
 from ..priors import FAR, KINDS, MOVING, Prior, free_sides, tilt_at
 from .closeup import MIN_SIDE, run_closeup
 from .first_stage import forced
 from .posterior import Posterior, inward
 from .scene import Scene
+from .window import move_on_windows
 
 _FAR = slice(-len(FAR), None)  # The far kinds come last, both among all kinds and among the moving ones.
 _SCALED = KINDS.index("scaled")
@@ -34,26 +35,34 @@ class Inference(NamedTuple):
 
 def infer(
     scene: Scene,
-    settings: CloseUpSettings,
-    defaults: Defaults,
+    bundle: Bundle,
     prior: Prior,
     given: Boxes,
     neighbours: Boxes,
     iterations: int | None,
 ) -> Inference:
     """For boxes that lie inside the image. With `iterations`, every box gets that many first-stage passes."""
-    state = _State(scene, settings, prior, given, neighbours)
+    settings, defaults, window = bundle.closeup, bundle.defaults, bundle.window
+    assert settings is not None
+    # On a GPU, a pass for every box costs less than a further wait for those that turn out to need it.
+    state = _State(scene, settings, prior, given, neighbours, None if scene.backend.device_type == "cpu" else window)
     rule = defaults if iterations is None else forced(iterations)
     if rule.iterations:
         min_far = settings.min_far if iterations is None else 0
         # A blank box that seems to be of the wrong size may lie inside a plain object, which a second look will show.
         rows = np.flatnonzero(state.kinds[:, _FAR].sum(axis=1) + state.kinds[:, _SCALED] * state.blank >= min_far)
-        on_map = box_sizes(scene.to_input(given[rows])).min(axis=1) >= defaults.min_side
-        if on_map.any():
-            moved = scene.move(given[rows[on_map]], rule)
-            state.update_from_first_stage(rows[on_map], moved)
-            state.update_from_crop(rows[on_map], moved)
-        _follow_with_closeup(state, rows[~on_map], rule)
+        if window is None:
+            on_map = box_sizes(scene.to_input(given[rows])).min(axis=1) >= defaults.min_side
+            _follow_with_closeup(state, rows[~on_map], rule)
+            rows = rows[on_map]
+        if len(rows):
+            if window is None:
+                moved = scene.move(given[rows], rule)
+            else:
+                first_pass = None if state.first_pass is None else state.first_pass[rows]
+                moved = move_on_windows(scene, window, given[rows], rule, first_pass)
+            state.update_from_first_stage(rows, moved)
+            state.update_from_crop(rows, moved)
     return Inference(state.posterior(), state.blank, state.no_object)
 
 
@@ -71,7 +80,15 @@ def _follow_with_closeup(state: _State, rows: Rows, rule: Defaults) -> None:
 class _State:
     """What is known so far of some boxes. The kinds' probabilities and the prior always refer to the caller's box."""
 
-    def __init__(self, scene: Scene, settings: CloseUpSettings, prior: Prior, given: Boxes, neighbours: Boxes) -> None:
+    def __init__(
+        self,
+        scene: Scene,
+        settings: CloseUpSettings,
+        prior: Prior,
+        given: Boxes,
+        neighbours: Boxes,
+        window: WindowSettings | None = None,
+    ) -> None:
         self.scene, self.settings, self.given, self.neighbours = scene, settings, given, neighbours
         self.free = free_sides(given, scene.size)[:, None, :, None]
         tilts_at_bins = tilt_at(prior.tilts, settings.bins)
@@ -79,8 +96,8 @@ class _State:
         scale = 1 / (tilts_at_bins * settings.trained[:, None]).sum(axis=2, keepdims=True)
         self.tilts = prior.tilts * scale
 
-        output = run_closeup(scene, settings, given, given, neighbours)
-        self.blank, self.no_object = output.blank, output.blank.copy()
+        output = run_closeup(scene, settings, given, given, neighbours, window)
+        self.blank, self.no_object, self.first_pass = output.blank, output.blank.copy(), output.first_pass
         self.sides = output.sides * np.where(self.free, tilts_at_bins * scale, 1)
         self.kinds = (output.kinds * prior.shares + 1e-60) * settings.known
         self.kinds[:, 1:] *= self.sides.sum(axis=3).prod(axis=2)

@@ -68,7 +68,7 @@ def by_objectness(scene: Scene, bundle: Bundle, count: int) -> Ranked:
     """The objectness head predicts seeds. The best are moved and scored again, and the others only fill a long list."""
     backend, features = scene.backend, scene.features()
     predicted = backend.run("seeder", features=features)
-    seeds, objectness = _usable(scene, *(backend.download(predicted[name])[0] for name in ("seeds", "objectness")))
+    seeds, objectness = _usable(scene, *(each[0] for each in backend.download_all(list(predicted.values()))))
     kept = np.argsort(-objectness, kind="stable")[:_MAX_SEEDS]
     seeds, objectness = seeds[kept], objectness[kept]
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..bundles.graphs import MAX_BATCH_SIZE
-from ..bundles.manifest import Bundle, CloseUpSettings
-from ..geometry import Boxes, Floats, Mask, Rows, box_sizes, clip
+from ..bundles.manifest import Bundle
+from ..geometry import Boxes, Floats, Mask, Rows, box_sizes, clip, largest_move
 from ..priors import Prior
 from .closeup import MIN_SIDE
 from .first_stage import forced
@@ -40,24 +40,31 @@ def refine_boxes(
     groups: Sequence[Group],
     iterations: int | None = None,
     independent: bool = False,
+    max_move: float | None = None,
 ) -> RefinedBoxes:
     """Refine xyxy pixel boxes. A box that is in no group stays where it is, and serves only as a neighbour.
 
-    `iterations` and `independent` are as for `Refiner.refine`.
+    `iterations`, `independent` and `max_move` are as for `Refiner.refine`.
     """
     # Working in one fixed order makes even the rounding independent of the caller's order.
     order = np.lexsort(boxes.T)
     groups = [(prior, np.broadcast_to(members, len(boxes))[order]) for prior, members in groups]
     if bundle.closeup is None:
-        result = _refine_with_first_stage(scene, bundle, boxes[order], groups, iterations, independent)
+        result = _refine_with_first_stage(scene, bundle, boxes[order], groups, iterations, independent, max_move)
     else:
-        result = _refine_with_both_stages(scene, bundle, boxes[order], groups, iterations, independent)
+        result = _refine_with_both_stages(scene, bundle, boxes[order], groups, iterations, independent, max_move)
     original_order = np.argsort(order)
     return RefinedBoxes._make(column[original_order] for column in result)
 
 
 def _refine_with_first_stage(
-    scene: Scene, bundle: Bundle, boxes: Boxes, groups: Sequence[Group], iterations: int | None, independent: bool
+    scene: Scene,
+    bundle: Bundle,
+    boxes: Boxes,
+    groups: Sequence[Group],
+    iterations: int | None,
+    independent: bool,
+    max_move: float | None,
 ) -> RefinedBoxes:
     given = clip(boxes, scene.size)
     refined, blocked = given.copy(), np.zeros(len(boxes), bool)
@@ -65,20 +72,31 @@ def _refine_with_first_stage(
         rows = np.flatnonzero(members & (box_sizes(given).min(axis=1) > 0))
         if len(rows):
             refined[rows] = scene.move(given[rows], bundle.defaults if iterations is None else forced(iterations))
+    refined = _held_back(given, refined, max_move)
     if not independent:
         refined, blocked = separate(given, refined)
     return RefinedBoxes(refined, np.full(len(boxes), np.nan), np.full(len(boxes), np.nan), blocked)
 
 
 def _refine_with_both_stages(
-    scene: Scene, bundle: Bundle, boxes: Boxes, groups: Sequence[Group], iterations: int | None, independent: bool
+    scene: Scene,
+    bundle: Bundle,
+    boxes: Boxes,
+    groups: Sequence[Group],
+    iterations: int | None,
+    independent: bool,
+    max_move: float | None,
 ) -> RefinedBoxes:
     settings, given = bundle.closeup, clip(boxes, scene.size)
     assert settings is not None
     refined, large_enough = given.copy(), box_sizes(given).min(axis=1) >= MIN_SIDE
     quality, input_quality = np.zeros((2, len(boxes)))
     blank, no_object, blocked = np.zeros((3, len(boxes)), bool)
-    moved = _MovedBoxes(settings, iterations, len(boxes))
+
+    def decide(posterior: Posterior) -> Boxes:
+        return _held_back(posterior.given, apply_gate(posterior, settings, iterations), max_move)
+
+    moved = _MovedBoxes(decide, len(boxes))
     others = given[:0] if independent else given[large_enough]
 
     for prior, members in groups:
@@ -87,11 +105,9 @@ def _refine_with_both_stages(
         for start in range(0, len(usable), MAX_BATCH_SIZE):
             rows = usable[start : start + MAX_BATCH_SIZE]
             neighbours = nearest_neighbours(given[rows], others, settings.neighbours)
-            posterior, blank[rows], no_object[rows] = infer(
-                scene, settings, bundle.defaults, prior, given[rows], neighbours, iterations
-            )
+            posterior, blank[rows], no_object[rows] = infer(scene, bundle, prior, given[rows], neighbours, iterations)
             stays = no_object[rows, None] & (iterations is None)
-            refined[rows] = np.where(stays, given[rows], apply_gate(posterior, settings, iterations))
+            refined[rows] = np.where(stays, given[rows], decide(posterior))
             quality[rows] = posterior.expected_iou(refined[rows])
             input_quality[rows] = posterior.expected_iou(boxes[rows])
             if not independent and len(boxes) > 1:
@@ -108,11 +124,16 @@ def _refine_with_both_stages(
     return RefinedBoxes(refined, quality, input_quality, blocked)
 
 
+def _held_back(given: Boxes, refined: Boxes, max_move: float | None) -> Boxes:
+    """A box stays where it is if any side would move by more than `max_move` of its size."""
+    return refined if max_move is None else np.where(largest_move(given, refined)[:, None] > max_move, given, refined)
+
+
 class _MovedBoxes:
     """The posteriors of the boxes that moved, at a few kilobytes each, kept in case one runs into a neighbour."""
 
-    def __init__(self, settings: CloseUpSettings, iterations: int | None, count: int) -> None:
-        self._settings, self._iterations = settings, iterations
+    def __init__(self, decide: Callable[[Posterior], Boxes], count: int) -> None:
+        self._decide = decide
         self._parts: list[Posterior] = []
         self._positions, self._kept = np.zeros(count, np.intp), 0
 
@@ -129,4 +150,4 @@ class _MovedBoxes:
     def retry(self, rows: Rows, allowed: Allowed) -> Boxes:
         """Apply the gate again, to the part of each posterior that keeps clear of the neighbours."""
         posterior = self.posterior(rows)
-        return apply_gate(posterior.conditioned(allowed(posterior.samples)), self._settings, self._iterations)
+        return self._decide(posterior.conditioned(allowed(posterior.samples)))

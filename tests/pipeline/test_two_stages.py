@@ -103,7 +103,7 @@ def test_fine_stripes_do_not_alias_and_tiles_keep_to_their_limit(refiner):
     for side in np.geomspace(3, 1200, 40):
         box = np.array([[600.3, 600.7, 600.3 + side, 600.7 + side]])
         run_closeup(scene, closeup, box, box)
-        assert max(backend.inputs["tiles"].shape) <= largest_tile(closeup)
+        assert max(backend.inputs["tiles"].shape) <= largest_tile(closeup.size)
         assert np.ptp(backend.inputs["boxes"][0, ::2]) * closeup.context <= closeup.size * 1.42
         assert side < 100 or np.ptp(backend.inputs["tiles"]) <= 255 / 3
 

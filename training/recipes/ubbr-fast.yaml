@@ -25,6 +25,11 @@ closeup:
   first_looks: 28
   second_looks: 8
   looks_per_image: 4
+window:
+  enabled: true
+  size: 128
+  context: 2.5
+  looks: 12
 proposer:
   enabled: true
 boxes:

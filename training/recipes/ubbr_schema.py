@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from runtime.priors import Kind
+from runtime.priors import FAR, Kind
 
 from .fields import CHECKED, Fraction, NonNegative, Positive, RandomSeed, SideLength, check_side_lengths
 
@@ -62,6 +63,19 @@ class CloseUpRecipe(BackboneRecipe):
     def box_side(self) -> int:
         """The box's width and height in the crop's pixels."""
         return self.size - 2 * self.margin
+
+
+@dataclass(frozen=True, config=CHECKED)
+class WindowRecipe:
+    """A second copy of the `model` section's network, which refining runs on a window around each far-off box.
+
+    Only a model with a close-up stage has one.
+    """
+
+    enabled: bool = False
+    size: Annotated[int, Field(ge=32, le=512, multiple_of=32)] = 128
+    context: Annotated[float, Field(ge=1.25, le=8)] = 2.5
+    looks: Annotated[int, Field(ge=0)] = 12
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -121,6 +135,7 @@ class TrainRecipe:
     freeze_norm: bool = True
     freeze_first_stage: bool = False
     freeze_closeup: bool = False
+    freeze_proposer: bool = False
     schedule: Literal["plateau", "cosine"] = "plateau"
     patience: Annotated[int, Field(ge=0)] = 2
     warmup_steps: Annotated[int, Field(ge=0)] = 0
@@ -151,6 +166,7 @@ class RefinerRecipe:
     name: str
     model: ModelRecipe = Field(default_factory=ModelRecipe)
     closeup: CloseUpRecipe = Field(default_factory=CloseUpRecipe)
+    window: WindowRecipe = Field(default_factory=WindowRecipe)
     proposer: ProposerRecipe = Field(default_factory=ProposerRecipe)
     boxes: BoxRecipe = Field(default_factory=BoxRecipe)
     data: DataRecipe = Field(default_factory=DataRecipe)
@@ -158,9 +174,23 @@ class RefinerRecipe:
     refine: RefineDefaults = Field(default_factory=RefineDefaults)
 
     def __post_init__(self) -> None:
-        if self.train.freeze_first_stage and not (self.trains_closeup or self.proposer.enabled):
+        if self.train.freeze_first_stage and not (self.trains_closeup or self.trains_proposer or self.trains_window):
             raise ValueError("train.freeze_first_stage leaves nothing to train without closeup.enabled")
 
     @property
     def trains_closeup(self) -> bool:
         return self.closeup.enabled and not self.train.freeze_closeup
+
+    @property
+    def trains_window(self) -> bool:
+        return self.closeup.enabled and self.window.enabled and self.window.looks > 0
+
+    @property
+    def trains_proposer(self) -> bool:
+        return self.proposer.enabled and not self.train.freeze_proposer
+
+    def with_far_boost(self) -> RefinerRecipe:
+        """The recipe for the first stage's boxes. Beside a close-up stage, it sees only those that may be far off."""
+        boost = self.boxes.far_boost if self.closeup.enabled else 1
+        kinds = {kind: weight * (boost if kind in FAR else 1) for kind, weight in self.boxes.kinds.items()}
+        return replace(self, boxes=replace(self.boxes, kinds=kinds))

@@ -15,6 +15,7 @@ from ..engine.checkpoint_paths import find_checkpoint
 from ..engine.tensor_files import REFINER_WEIGHTS, read_tensors, write_tensors
 from ..recipes.loader import recipe_from_dict, recipe_to_dict
 from ..recipes.ubbr_schema import RefinerRecipe
+from .fp16_rounding import compact_state, expanded_state
 from .migration import is_early, migrated
 from .model.network import UBBR
 
@@ -30,7 +31,7 @@ class Checkpoint:
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     header = {"recipe": recipe_to_dict(checkpoint.recipe), "history": checkpoint.history}
-    write_tensors(path, REFINER_WEIGHTS, checkpoint.model.state_dict(), header)
+    write_tensors(path, REFINER_WEIGHTS, compact_state(checkpoint.model), header)
 
 
 def load_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
@@ -39,7 +40,8 @@ def load_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
     tensors, header = read_tensors(path, REFINER_WEIGHTS)
     recipe = recipe_from_dict(header.get("recipe"))
     assert isinstance(recipe, RefinerRecipe)
-    model = UBBR(recipe.model, recipe.closeup, recipe.proposer)
+    model = UBBR(recipe.model, recipe.closeup, recipe.proposer, recipe.window)
+    tensors = expanded_state(model, tensors)
     if model.closeup is not None and is_early(tensors):
         tensors = migrated(tensors, model.state_dict())
     load_weights(model, tensors, repr(str(path)))

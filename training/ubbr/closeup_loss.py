@@ -18,7 +18,7 @@ from runtime.priors import FAR, KINDS
 from ..ops.losses import box_iou
 from ..recipes.ubbr_schema import CloseUpRecipe
 from .data.batches import Batch
-from .model.closeup import CloseUpNet, side_offsets
+from .model.closeup import CloseUpNet, relative_to, side_offsets
 
 # Noise on a moved box's sides, as a fraction of its size. The first stage is more accurate on its training images than
 # it will be in use.
@@ -39,7 +39,6 @@ class _Crops(NamedTuple):
     pixels: Tensor
     boxes: Tensor
     given: Tensor
-    bounds: Tensor
     neighbours: Tensor
     kinds: Tensor
     targets: Tensor
@@ -52,10 +51,11 @@ def closeup_losses(model: CloseUpNet, batch: Batch, moved: Tensor, recipe: Close
     assert looks is not None
     count = len(looks.boxes)
     with torch.autocast(moved.device.type, enabled=False):
-        pixels, boxes = model.crop(looks.tiles, looks.boxes), looks.boxes
-        first = _Crops(pixels, boxes, boxes, looks.bounds, looks.neighbours, looks.kinds, looks.targets, looks.masks)
+        pixels, boxes = model.crop(looks.tiles, looks.boxes, looks.bounds), looks.boxes
+        first = _Crops(pixels, boxes, boxes, looks.neighbours, looks.kinds, looks.targets, looks.masks)
         crops = _Crops._make(map(torch.cat, zip(first, _second_looks(model, batch, moved, recipe), strict=True)))
-    outputs = model.predict(crops.pixels, crops.boxes, crops.given, crops.bounds, crops.neighbours)
+        given, neighbours = relative_to(crops.given, crops.boxes), relative_to(crops.neighbours, crops.boxes[:, None])
+    outputs = model.predict(crops.pixels, given, neighbours)
 
     with torch.autocast(moved.device.type, enabled=False):
         # With each box's own prior added, the network learns only the likelihood of each kind.
@@ -70,7 +70,7 @@ def closeup_losses(model: CloseUpNet, batch: Batch, moved: Tensor, recipe: Close
         expected = crops.boxes + (log_sides.exp() @ model.bins) * torch.cat([sizes, -sizes], dim=1)
         expected = torch.cat([expected[:, :2], torch.maximum(expected[:, 2:], expected[:, :2])], dim=1)
         ious = box_iou(expected, crops.targets)
-        mask_loss = _mask_loss(outputs.mask.float(), model.windows(crops.boxes), crops.targets, crops.masks)
+        mask_loss = _mask_loss(outputs.mask.float(), model.crop.windows(crops.boxes), crops.targets, crops.masks)
         if model.training:
             # A side on the image's edge was clipped there, so it says nothing about the jitter's distribution.
             unclipped = (looks.boxes != looks.bounds)[:, :, None]
@@ -92,10 +92,12 @@ def _second_looks(model: CloseUpNet, batch: Batch, moved: Tensor, recipe: CloseU
     bounds = moved.new_tensor([0, 0, width, height]).expand(len(rows), 4)
     boxes = _with_noise(moved[rows], batch.boxes[rows], bounds, generator)
     # Adaptive sampling averages all that a pixel of the crop covers, as the runtime's reduced tiles do.
-    rois = torch.cat([batch.image_index[rows, None], model.windows(boxes)], dim=1)
+    rois = torch.cat([batch.image_index[rows, None], model.crop.windows(boxes)], dim=1)
     pixels = roi_align(batch.pixels.permute(0, 3, 1, 2).float(), rois, model.size, sampling_ratio=0, aligned=True)
     truth = batch.kinds[rows], batch.sources[rows], batch.masks[rows]
-    return _Crops(pixels, boxes, batch.boxes[rows], bounds, batch.neighbours[rows], *truth)
+    return _Crops(
+        model.crop.grey_outside(pixels, boxes, bounds), boxes, batch.boxes[rows], batch.neighbours[rows], *truth
+    )
 
 
 def _with_noise(moved: Tensor, given: Tensor, bounds: Tensor, generator: torch.Generator) -> Tensor:

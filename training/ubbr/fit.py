@@ -36,12 +36,13 @@ from .data.corpus import load_corpus, with_proposals_and_outlines
 from .migration import is_early
 from .model.closeup import CloseUpNet
 from .model.network import UBBR
+from .model.window import WindowNet
 from .progress import Progress
 from .task import UbbrTask
 from .warm_start import transferred
 
 logger = logging.getLogger("tightbox.training")
-_RUN_SECTIONS = ("model", "closeup", "proposer", "boxes", "data", "train")
+_RUN_SECTIONS = ("model", "closeup", "window", "proposer", "boxes", "data", "train")
 
 
 class Trained(NamedTuple):
@@ -140,12 +141,17 @@ def _initial_model(recipe: RefinerRecipe, resuming: bool) -> UBBR:
             "train.freeze_closeup needs a trained close-up stage; name weights that have one in train.init"
         )
     if initial is None:
-        model = UBBR(recipe.model, recipe.closeup, recipe.proposer, pretrained=init == "imagenet")
+        model = UBBR(recipe.model, recipe.closeup, recipe.proposer, recipe.window, pretrained=init == "imagenet")
     else:
         model = UBBR(recipe.model, proposer=recipe.proposer)
         for name in ("encoder", "head.regressor", "head.scorer", "seeder"):
             new, old = map(attrgetter(name), (model, initial))
             if new is not None and old is not None:
+                load_weights(new, old.state_dict(), repr(init))
+        if recipe.closeup.enabled and recipe.window.enabled:  # A new one starts as a copy of the first stage.
+            model.window = WindowNet(recipe.model, recipe.window)
+            for name in ("encoder", "head.regressor"):
+                new, old = map(attrgetter(name), (model.window, initial.window or initial))
                 load_weights(new, old.state_dict(), repr(init))
         if recipe.closeup.enabled:
             model.closeup = _initial_closeup(recipe, initial)
@@ -156,14 +162,19 @@ def _initial_model(recipe: RefinerRecipe, resuming: bool) -> UBBR:
     model.train()
     if recipe.train.freeze_norm and recipe.train.init not in ("imagenet", "random"):
         # A few images a step are too few to estimate the statistics that the first stage already has.
-        for module in (*model.encoder.modules(), *model.head.modules(), *(model.seeder or nn.Identity()).modules()):
+        first_stage = nn.ModuleList(each for each in model.children() if each is not model.closeup)
+        for module in first_stage.modules():
             if isinstance(module, nn.BatchNorm2d):
                 module.eval()
     if recipe.train.freeze_first_stage:
         model.encoder.requires_grad_(False).eval()
         model.head.regressor.requires_grad_(False).eval()
+    if model.seeder is not None and model.head.scorer is not None and recipe.train.freeze_proposer:
+        nn.ModuleList([model.seeder, model.head.scorer]).requires_grad_(False).eval()
     if model.closeup is not None and recipe.train.freeze_closeup:
         model.closeup.requires_grad_(False).eval()
+    if model.window is not None and not recipe.trains_window:
+        model.window.requires_grad_(False).eval()
     return model
 
 

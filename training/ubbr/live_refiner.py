@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from runtime import InputError, Refiner
-from runtime.bundles.manifest import Defaults, write_bundle
+from runtime.bundles.manifest import Defaults, WindowSettings, write_bundle
 from runtime.priors import MOVING
 
 from ..engine.torch_backend import TorchBackend
@@ -19,10 +19,10 @@ from .model.network import UBBR
 
 def live_refiner(model: UBBR, recipe: RefinerRecipe) -> Refiner:
     """The whole pipeline on a model in eval mode, on the device where it is. It cannot be pickled."""
-    no_graphs = {name: b"" for name, _ in model.named_children()}
+    no_graphs = dict.fromkeys(model.graphs(), b"")
     with tempfile.TemporaryDirectory() as folder:
         write_refiner_bundle(Path(folder), no_graphs, model, recipe, {})
-        return Refiner(folder, TorchBackend(model, str(next(model.parameters()).device)))
+        return Refiner(folder, TorchBackend(model.graphs(), str(next(model.parameters()).device)))
 
 
 def write_refiner_bundle(
@@ -30,7 +30,8 @@ def write_refiner_bundle(
 ) -> None:
     defaults = Defaults(recipe.refine.iterations, recipe.refine.settle_iou, recipe.refine.min_side)
     closeup = None if model.closeup is None else _closeup_settings(model.closeup, recipe)
-    write_bundle(folder, graphs, model.resizing, defaults, closeup, provenance)
+    window = None if model.window is None else WindowSettings(model.window.size, model.window.context)
+    write_bundle(folder, graphs, model.resizing, defaults, closeup, provenance, window)
 
 
 def _closeup_settings(closeup: CloseUpNet, recipe: RefinerRecipe) -> dict[str, Any]:

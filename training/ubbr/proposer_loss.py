@@ -12,7 +12,7 @@ from torchvision import ops
 from ..ops.box_coding import apply_deltas
 from ..ops.losses import iou_loss
 from .data.batches import Batch
-from .model.network import Head
+from .model.first_stage import Head
 from .model.seeder import Seeder, SeedPredictions
 
 _CELLS_PER_OBJECT = 8

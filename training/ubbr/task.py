@@ -30,6 +30,7 @@ from .model.network import UBBR
 from .noisy_labels import corrected_labels, with_large_errors
 from .progress import Progress
 from .proposer_loss import proposer_losses
+from .window_loss import window_loss
 
 _METRICS = ("loss", "iou_before", "iou")
 _CLOSEUP_METRICS = ("kind_loss", "side_loss", "closeup_iou")
@@ -108,6 +109,8 @@ class UbbrTask(lightning.LightningModule):
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         if not len(batch.boxes) or (self.recipe.trains_closeup and batch.looks is None):
             return
+        if self.recipe.trains_window and batch.windows is None:
+            return
         self.totals["boxes"] += len(batch.boxes)
         for name, value in self._loss_and_metrics(batch).items():
             self.totals[name] += value * len(batch.boxes)
@@ -116,11 +119,14 @@ class UbbrTask(lightning.LightningModule):
         names = ["boxes", *_METRICS]
         if self.recipe.trains_closeup:
             names += _CLOSEUP_METRICS
-        if self.recipe.proposer.enabled:
+        if self.recipe.trains_proposer:
             names += _PROPOSER_METRICS
+        if self.recipe.trains_window:
+            names.append("window_iou")
         totals = self.trainer.strategy.reduce(torch.stack([self.totals[name] for name in names]), reduce_op="sum")
         metrics = {f"val_{name}": (total / totals[0]).item() for name, total in zip(names[1:], totals[1:], strict=True)}
         loss, before, after = (metrics[f"val_{name}"] for name in _METRICS)
+        after = metrics.get("val_window_iou", after)  # It is the first stage that refining uses.
         # The loss would punish a model for being sure of a side that a noisy label has wrong. IoU does not.
         error = 1 - (after + metrics["val_closeup_iou"]) / 2 if self.has_noisy_labels else loss
         best = self.progress.record(error, self.recipe.train)
@@ -175,7 +181,10 @@ class UbbrTask(lightning.LightningModule):
         if model.closeup is not None and recipe.trains_closeup:
             extra_loss, *parts = closeup_losses(model.closeup, batch, moved, recipe.closeup)
             loss, metrics = loss + extra_loss, metrics | dict(zip(_CLOSEUP_METRICS, parts, strict=True))
-        if model.seeder is not None and logits is not None:
+        if model.window is not None and batch.windows is not None:
+            extra_loss, metrics["window_iou"] = window_loss(model.window, batch.windows)
+            loss = loss + extra_loss
+        if model.seeder is not None and logits is not None and recipe.trains_proposer:
             seeds = recipe.proposer.seeds
             extra_loss, *parts = proposer_losses(model.seeder, model.head, features, batch, moved, logits, seeds)
             loss, metrics = loss + extra_loss, metrics | dict(zip(_PROPOSER_METRICS, parts, strict=True))

@@ -14,6 +14,9 @@ closeup:
   map_width: 8
   first_looks: 12
   second_looks: 4
+window:
+  size: 32
+  looks: 6
 boxes:
   kinds: {exact: 0.2, near: 0.2, sloppy: 0.25, rough: 0.25, proposal: 0.1}
 data:

@@ -19,7 +19,6 @@ from torch.utils.data import Dataset
 from runtime.errors import InputError
 from runtime.geometry import Boxes, Size, box_sizes
 from runtime.inputs.resizing import Resizing, resize
-from runtime.priors import FAR
 
 from ...recipes.ubbr_schema import DataRecipe, RefinerRecipe
 from . import augment
@@ -47,6 +46,7 @@ class Batch(NamedTuple):
     objects: Tensor  # (K, 4), every object in the images, whether it is a target or not
     object_index: Tensor  # (K,), each one's image
     looks: Looks | None  # The close-up's first looks, if it is trained. They come from other images.
+    windows: Looks | None  # The window network's, likewise.
 
 
 class _Example(NamedTuple):
@@ -57,16 +57,13 @@ class _Example(NamedTuple):
 
     @classmethod
     def of(cls, image: Image.Image, objects: Objects, rng: np.random.Generator, recipe: RefinerRecipe) -> _Example:
-        # Beside a close-up stage, the first stage is used only on boxes that may be far off.
-        boost = recipe.boxes.far_boost if recipe.closeup.enabled else 1
-        kinds = {kind: weight * (boost if kind in FAR else 1) for kind, weight in recipe.boxes.kinds.items()}
-        boxes = replace(recipe.boxes, kinds=kinds)
+        boxes = recipe.with_far_boost().boxes
         pairs = training_pairs(objects, image.size, rng, boxes)
         count = recipe.closeup.neighbours if recipe.trains_closeup else 0
         return cls(image, objects, pairs, training_neighbours(objects, pairs, image.size, rng, boxes, count))
 
 
-def _collate(number: int, examples: Sequence[_Example], looks: Sequence[Look]) -> Batch:
+def _collate(number: int, examples: Sequence[_Example], *looks: Sequence[Look]) -> Batch:
     masks = [object_mask(each.objects, row) for each in examples for row in each.pairs.sources]
     arrays = (
         np.stack([np.asarray(each.image) for each in examples]),
@@ -80,7 +77,9 @@ def _collate(number: int, examples: Sequence[_Example], looks: Sequence[Look]) -
         np.vstack([each.objects.boxes for each in examples], dtype=np.float32),
         np.repeat(np.arange(len(examples)), [len(each.objects) for each in examples]),
     )
-    return Batch._make([number, *map(torch.from_numpy, arrays), collate_looks(looks) if looks else None])
+    return Batch._make(
+        [number, *map(torch.from_numpy, arrays), *(collate_looks(each) if each else None for each in looks)]
+    )
 
 
 class TrainingBatches(Dataset[Batch]):
@@ -98,17 +97,19 @@ class TrainingBatches(Dataset[Batch]):
             if example is not None:
                 examples.append(example)
             if len(examples) == self.recipe.train.batch_size:
-                return _collate(number, examples, self._looks(rng) if self.recipe.trains_closeup else [])
+                looks = self._looks(rng, self.recipe.closeup.first_looks * self.recipe.trains_closeup)
+                windows = self._looks(rng, self.recipe.window.looks * self.recipe.trains_window, for_window=True)
+                return _collate(number, examples, looks, windows)
         raise InputError("almost no object is left after resizing; raise model.short_side or lower data.min_side")
 
-    def _looks(self, rng: np.random.Generator) -> list[Look]:
+    def _looks(self, rng: np.random.Generator, per_image: int, for_window: bool = False) -> list[Look]:
         recipe, looks = self.recipe, list[Look]()
-        wanted = recipe.train.batch_size * recipe.closeup.first_looks
-        for _ in range(_MAX_TRIES * wanted):
-            count = min(recipe.closeup.looks_per_image, wanted - len(looks))
-            looks += cut_looks(*self.sampler.draw(rng), count, rng, recipe, recipe.data)
+        wanted = recipe.train.batch_size * per_image
+        for _ in range(_MAX_TRIES * wanted + 1):
             if len(looks) == wanted:
                 return looks
+            count = min(recipe.closeup.looks_per_image, wanted - len(looks))
+            looks += cut_looks(*self.sampler.draw(rng), count, rng, recipe, recipe.data, for_window)
         raise InputError("almost no object is as large as data.min_side; lower it")
 
     def _draw(self, previous: _Example | None, rng: np.random.Generator) -> _Example | None:
@@ -160,9 +161,11 @@ class ValidationBatches(Dataset[Batch]):
     def __getitem__(self, number: int) -> Batch:
         sample, rng = self.corpus.val[number], np.random.default_rng(number)
         pixels, objects = read_objects(self.corpus, sample, np.ones(len(sample.boxes)))
-        count = _VALIDATION_LOOKS if self.recipe.trains_closeup else 0
-        looks = cut_looks(pixels, objects, count, rng, self.recipe, DataRecipe()) if count else []
+        looks = [
+            cut_looks(pixels, objects, _VALIDATION_LOOKS, rng, self.recipe, DataRecipe(), for_window) if wanted else []
+            for wanted, for_window in ((self.recipe.trains_closeup, False), (self.recipe.trains_window, True))
+        ]
         image = Image.fromarray(pixels)
         resized = Image.fromarray(resize(image, self.resizing.size_for(image.size))[0])
         objects = objects.mapped(np.diag(np.divide(resized.size, image.size)), (0, 0))
-        return _collate(number, [_Example.of(resized, objects, rng, self.recipe)], looks)
+        return _collate(number, [_Example.of(resized, objects, rng, self.recipe)], *looks)

@@ -1,4 +1,4 @@
-"""The close-up stage's first looks: full-resolution tiles, cut as the runtime does and augmented one by one."""
+"""Looks for the close-up and the window network: tiles cut as the runtime does, and augmented one by one."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from runtime.backends.host_image import reduced_regions, stack_tiles
 from runtime.bundles.graphs import MAX_TILE_SHRINK
-from runtime.geometry import Boxes, Floats, box_sizes, enlarged
+from runtime.geometry import Boxes, Floats, box_sizes, clip, enlarged
 from runtime.pipeline.closeup import MIN_SIDE
 
 from ...recipes.ubbr_schema import DataRecipe, RefinerRecipe
@@ -54,28 +54,38 @@ class Looks(NamedTuple):
 
 
 def cut_looks(
-    pixels: Pixels, objects: Objects, count: int, rng: np.random.Generator, recipe: RefinerRecipe, data: DataRecipe
+    pixels: Pixels,
+    objects: Objects,
+    count: int,
+    rng: np.random.Generator,
+    recipe: RefinerRecipe,
+    data: DataRecipe,
+    for_window: bool = False,
 ) -> list[Look]:
     """Up to `count` looks at an image's objects, augmented as `data` says."""
     size, closeup = (pixels.shape[1], pixels.shape[0]), recipe.closeup
+    side, context, slots = closeup.size, closeup.size / closeup.box_side, closeup.neighbours
+    if for_window:
+        recipe, side, context, slots = recipe.with_far_boost(), recipe.window.size, recipe.window.context, 0
     objects = replace(objects, weights=objects.weights * (box_sizes(objects.boxes).min(axis=1) >= data.min_side))
     if not objects.weights.any():
         return []
     # With more boxes an object than an image may have, objects are always drawn by their weights.
     pairs = training_pairs(objects, size, rng, replace(recipe.boxes, per_image=count, per_object=count + 1))
-    neighbours = training_neighbours(objects, pairs, size, rng, recipe.boxes, closeup.neighbours)
-    looks, context = [], closeup.size / closeup.box_side
+    neighbours = training_neighbours(objects, pairs, size, rng, recipe.boxes, slots)
+    looks = []
     for row in np.flatnonzero(box_sizes(pairs.boxes).min(axis=1) >= MIN_SIDE):
-        box, source, max_side = pairs.boxes[row], pairs.sources[row], closeup.size * MAX_TILE_SHRINK
+        box, source, max_side = pairs.boxes[row], pairs.sources[row], side * MAX_TILE_SHRINK
         if rng.random() < data.degrade * _COARSER:  # As if the object were small.
             max_side = max(max_side * rng.uniform(0.2, 0.7), min(max_side, 2 * _MIN_COARSE_SIDE * context))
-        (region,), (factors,) = reduced_regions(enlarged(box[None], context), size, max_side, border=1)
+        window = enlarged(box[None], context)
+        (region,), (factors,) = reduced_regions(clip(window, size) if for_window else window, size, max_side, border=1)
         left, top, right, bottom = region * np.tile(factors, 2)
         tile = Image.fromarray(pixels[top:bottom, left:right]).reduce(tuple(factors.tolist()))
         boxes = np.vstack([box, (0, 0, *size), objects.boxes[source], neighbours[row]])
         boxes = (boxes / np.tile(factors, 2) - np.tile(region[:2], 2)).astype(np.float32)
         outline = [part / factors - region[:2] for part in objects.outlines[source]]
-        on_tile = replace(Objects.of(boxes), outlines=((), (), outline, *[()] * closeup.neighbours))
+        on_tile = replace(Objects.of(boxes), outlines=((), (), outline, *[()] * slots))
         tile, on_tile = augment.reorient(tile, on_tile, data, rng)
         box, bounds, target = on_tile.boxes[:3]
         mask, appearance = object_mask(on_tile, 2), np.asarray(augment.change_appearance(tile, data, rng))

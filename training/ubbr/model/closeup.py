@@ -11,18 +11,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import RoIAlign
 
 from runtime.priors import KINDS, MOVING
 
-from ...ops.box_coding import centres_and_sizes, corners
 from ...recipes.ubbr_schema import CloseUpRecipe
 from .backbone import Backbone
+from .cropper import Cropper
 from .neck import conv_block, normed_conv
 
 _STRIDE = 4  # Of the finest feature map. Each cell predicts this many bins, one for each pixel of the crop.
 _LINE_FEATURES = 8
-_GREY = 116.0
 _NEIGHBOUR_GAIN = 4.0  # The layers that read neighbours start at zero, and larger inputs let them matter sooner.
 
 
@@ -38,13 +36,16 @@ def side_offsets(boxes: Tensor, targets: Tensor) -> Tensor:
     return (targets - boxes) * torch.cat([scale, -scale], dim=1)
 
 
+def relative_to(boxes: Tensor, frames: Tensor) -> Tensor:
+    """The boxes in coordinates where each one's frame spans 0 to 1."""
+    return (boxes - frames[..., :2].tile(2)) / (frames[..., 2:] - frames[..., :2]).tile(2)
+
+
 class CloseUpNet(nn.Module):
     bins: Tensor
     """The inward offset that each bin stands for. One is exactly 0, and the end bins include all beyond them."""
     counts: Tensor
     """(moving kinds, bins): a histogram of the true sides in training. Calibrated priors are relative to it."""
-    ticks: Tensor
-    """(size,): the centre of each of the crop's pixels, along one axis."""
     cells: Tensor
     """(tokens, 4): how far each token lies inside each side of the crop's box, as a fraction of the box's size."""
 
@@ -52,8 +53,7 @@ class CloseUpNet(nn.Module):
         super().__init__()
         self.size = size = recipe.size
         self.context, self.neighbours = size / recipe.box_side, recipe.neighbours
-        # One sample per pixel is enough, since the runtime shrinks each tile to about the crop's own scale.
-        self.pool: nn.Module = RoIAlign(size, spatial_scale=1.0, sampling_ratio=1, aligned=True)
+        self.crop = Cropper(size, self.context)
         self.trunk = Backbone(recipe, pretrained)
         if self.trunk.strides != [_STRIDE, 2 * _STRIDE, 4 * _STRIDE]:
             raise self.trunk.config_error(f"its levels have strides {self.trunk.strides}, not 4, 8 and 16")
@@ -72,65 +72,39 @@ class CloseUpNet(nn.Module):
         self.mask = nn.Conv2d(narrow, 1, 1)
         margin = recipe.margin
         self.lines = _SideHead(narrow, width, margin // _STRIDE, recipe.box_side // _STRIDE)
-        self.neighbourhood = _Neighbourhood(size // _STRIDE, width, narrow) if recipe.neighbours else None
+        self.neighbourhood = _Neighbourhood(size // _STRIDE, self.context, width, narrow) if recipe.neighbours else None
 
         self.register_buffer("bins", (torch.arange(self.lines.length * _STRIDE) - margin) / recipe.box_side, False)
         self.register_buffer("counts", torch.zeros(len(MOVING), len(self.bins)))
-        self.register_buffer("ticks", torch.arange(size) + 0.5, False)
         steps = ((torch.arange(tokens) + 0.5) / tokens - 0.5) * self.context + 0.5
         x, y = steps.repeat(tokens), steps.repeat_interleave(tokens)
         self.register_buffer("cells", torch.stack([x, y, 1 - x, 1 - y], dim=1), False)
 
-    def forward(
-        self, tiles: Tensor, boxes: Tensor, given: Tensor, bounds: Tensor, neighbours: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Probabilities of kinds and sides, for one box on each uint8 tile (N, H, W, 3).
+    def forward(self, crops: Tensor, given: Tensor, neighbours: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Probabilities of kinds and sides, for crops (N, 3, size, size) from `self.crop`.
 
-        `given` is the caller's box, `neighbours` (N, K, 4) the caller's other boxes near it, and `bounds` the whole
-        image's box, all in the tile's pixels.
+        `given` is the caller's box, and `neighbours` (N, K, 4) the caller's other boxes near it. Both are relative to
+        the box that the crop is centred on, so they need few digits.
         """
-        outputs = self.predict(self.crop(tiles, boxes), boxes, given, bounds, neighbours)
+        outputs = self.predict(crops, given, neighbours)
         return outputs.kinds.softmax(dim=1), outputs.sides.softmax(dim=3)
 
-    def windows(self, boxes: Tensor) -> Tensor:
-        """The region that is cropped around each box."""
-        centres, sizes = centres_and_sizes(boxes)
-        return corners(centres, sizes * self.context)
-
-    def crop(self, tiles: Tensor, boxes: Tensor) -> Tensor:
-        index = torch.arange(boxes.shape[0], device=boxes.device).to(boxes.dtype)
-        rois = torch.cat([index[:, None], self.windows(boxes)], dim=1)
-        crops: Tensor = self.pool(tiles.permute(0, 3, 1, 2).float(), rois)
-        return crops
-
-    def predict(
-        self, crops: Tensor, boxes: Tensor, given: Tensor, bounds: Tensor, neighbours: Tensor | None = None
-    ) -> CloseUpLogits:
-        """Logits for float crops (N, 3, size, size) around `boxes`. The other arguments are as in `forward`."""
-        crops = self._grey_outside(crops, boxes, bounds)
+    def predict(self, crops: Tensor, given: Tensor, neighbours: Tensor | None = None) -> CloseUpLogits:
         if crops.is_cuda or self.training:  # Tensor cores and a CPU's backward pass both want channels last.
             crops = crops.contiguous(memory_format=torch.channels_last)
         *finer, coarse = self.trunk.levels(crops)
         embedded = self.embed(coarse)
         laterals = [across(level) for across, level in zip(self.across, reversed(finer), strict=True)]
         if self.neighbourhood is not None and neighbours is not None:
-            for_tokens, for_map = self.neighbourhood(neighbours, self.windows(boxes), given)
+            for_tokens, for_map = self.neighbourhood(neighbours, given)
             embedded, laterals[-1] = embedded + for_tokens, laterals[-1] + for_map
         tokens = embedded.flatten(2).transpose(1, 2) + self.position
-        tokens = self.blocks(tokens + self._embed_given_box(side_offsets(boxes, given)))
+        tokens = self.blocks(tokens + self._embed_given_box(torch.cat([given[:, :2], 1 - given[:, 2:]], dim=1)))
         merged = tokens.transpose(1, 2).unflatten(2, coarse.shape[2:])
         for down, blend, lateral in zip(self.down, self.blend, laterals, strict=True):
             merged = blend(functional.interpolate(down(merged), scale_factor=2.0) + lateral)
         kinds, sides = self.lines(merged, tokens.mean(dim=1))
         return CloseUpLogits(kinds, sides, self.mask(merged))
-
-    def _grey_outside(self, crops: Tensor, boxes: Tensor, bounds: Tensor) -> Tensor:
-        """Fill what lies outside the image with grey. The fade starts just inside its edge, so no padding leaks in."""
-        window = self.windows(boxes)
-        scale = self.size / (window[:, 2:] - window[:, :2])
-        low, high = (((edge - window[:, :2]) * scale)[:, :, None] for edge in (bounds[:, :2], bounds[:, 2:]))
-        inside = torch.minimum(self.ticks - low, high - self.ticks).clamp(0, 1)
-        return (crops - _GREY) * (inside[:, :1, None, :] * inside[:, 1:, :, None]) + _GREY
 
     def _embed_given_box(self, offsets: Tensor) -> Tensor:
         """Tell each token where it lies in the caller's box. After a long move, that is not the box of the crop."""
@@ -148,18 +122,18 @@ class _Neighbourhood(nn.Module):
 
     starts: Tensor
 
-    def __init__(self, cells: int, token_width: int, map_width: int) -> None:
+    def __init__(self, cells: int, context: float, token_width: int, map_width: int) -> None:
         super().__init__()
+        self.scale, self.origin = cells / context, (1 - context) / 2
         self.for_tokens = nn.Conv2d(4, token_width, 2, stride=2, bias=False)
         self.for_map = nn.Conv2d(4, map_width, 1, bias=False)
         nn.init.zeros_(self.for_tokens.weight)
         nn.init.zeros_(self.for_map.weight)
         self.register_buffer("starts", torch.arange(float(cells)), False)
 
-    def forward(self, neighbours: Tensor, windows: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
-        origin, scale = windows[:, None, :2], len(self.starts) / (windows[:, None, 2:] - windows[:, None, :2])
+    def forward(self, neighbours: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
         # A box's map is the product of a profile along x and one along y. These are (N, K, 2, cells).
-        low, high = (((edge - origin) * scale)[..., None] for edge in (neighbours[..., :2], neighbours[..., 2:]))
+        low, high = ((neighbours - self.origin) * self.scale)[..., None].chunk(2, dim=2)
         even = (torch.minimum(high, self.starts + 1) - torch.maximum(low, self.starts)).clamp(min=0)
         peaked = even * (torch.minimum(self.starts + 1 - low, high - self.starts) / (high - low + 1) * 3).clamp(0, 2)
         sizes, own = neighbours[..., 2:] - neighbours[..., :2], given[:, None, 2:] - given[:, None, :2]
