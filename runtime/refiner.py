@@ -236,9 +236,13 @@ class Refiner(Session):
         """
         form = BoxForm(box_format, units)
         check_count("top_k", top_k, 0, MAX_BOXES)
-        search, scene = METHODS[self.find_method(method)], self.scene_of(image, channel_order)
+        search, reduction = METHODS[self.find_method(method)], 1
+        if not isinstance(image, Scene):
+            image, reduction = read_reduced(image, self.bundle.resizing.max_reduction)
+        scene = self.scene_of(image, channel_order)
         boxes, scores = search(scene, self.bundle, int(top_k))
-        rows = form.from_pixels(clip(scene.from_input(boxes), scene.size), scene.size)
+        size = scene.size[0] * reduction, scene.size[1] * reduction
+        rows = form.from_pixels(clip(scene.from_input(boxes) * reduction, size), size)
         return Proposals(rows.astype(np.float32), scores.astype(np.float32), box_format, units)
 
     def discover(

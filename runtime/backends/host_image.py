@@ -22,6 +22,7 @@ _Factors = tuple[int, int]
 _FACTORS = np.unique([base << power for base in (1, 3) for power in range(28)])
 # Cache only images with 1/32 of the pixels or fewer. Larger ones take much memory, and their tiles are cheap to cut.
 _MIN_CACHED_REDUCTION = 32
+_COPY_COST = 2
 
 
 class BackendImage(Protocol):
@@ -91,6 +92,7 @@ class HostImage:
         self._borrows_pillow_image = self._source is image and isinstance(image, Image.Image)
         self._reduced: dict[_Factors, Image.Image] = {}
         self._pixels_read: dict[_Factors, int] = {}
+        self._converted = 0
 
     def whole(self) -> Image.Image:
         """The whole image, converted to RGB."""
@@ -121,7 +123,7 @@ class HostImage:
         return read_image(self._conversion.apply(pixels), self._channel_order)
 
     def _read_region(self, region: list[int], factors: _Factors) -> NDArray[np.uint8]:
-        """One region of the reduced image.
+        """One region of the reduced image. A grey one may have one channel.
 
         Once the regions with these factors have read as many pixels as the image has, the whole image is reduced and
         cached. The result is the same either way.
@@ -136,5 +138,12 @@ class HostImage:
             return np.asarray(self._reduced[factors].crop((region[0], region[1], region[2], region[3])))
         source = self._source
         if isinstance(source, np.ndarray):
-            return np.asarray(self._convert(source[top:bottom, left:right]).reduce(factors))
+            part = source[top:bottom, left:right]
+            if factors == (1, 1):
+                return self._conversion.apply(part)[..., :: -1 if self._channel_order == "bgr" else 1]
+            # A part is copied before it is converted, so converting the whole image soon costs less.
+            self._converted += part.size
+            if self._converted * _COPY_COST < source.size:
+                return np.asarray(self._convert(part).reduce(factors))
+            source = self.whole()
         return np.asarray(source.reduce(factors, (left, top, right, bottom)))

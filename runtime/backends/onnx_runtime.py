@@ -34,7 +34,6 @@ class OnnxRuntimeBackend(CpuBackend):
         super().__init__(bundle, options)
         self._sessions = {graph: self._create_session(graph) for graph in self._loaded_at_once}
         self._outputs = outputs_of(bundle.graphs)
-        self._features_device: tuple[str, int] = ("cpu", 0)
         self._check_bins()
         _OPEN_BACKENDS.add(self)
 
@@ -84,21 +83,10 @@ class OnnxRuntimeBackend(CpuBackend):
         return BundleError(self._bundle.mismatch(graph, one_line(error)))
 
     def _run(self, session: Any, outputs: list[str], inputs: dict[str, Any]) -> dict[str, DeviceTensor]:
-        # A binding borrows an array's memory, so the array must be contiguous and must outlive the run.
-        arrays = {name: np.ascontiguousarray(each) for name, each in inputs.items() if isinstance(each, np.ndarray)}
-        binding = session.io_binding()  # A new one for each call: sessions are thread-safe, but bindings are not.
-        for name, value in inputs.items():
-            if name in arrays:
-                binding.bind_cpu_input(name, arrays[name])
-            else:
-                binding.bind_ortvalue_input(name, value)
-        for name in outputs:  # The feature map feeds the next graph. Every other output is read on the host.
-            binding.bind_output(name, *(self._features_device if name == "features" else ("cpu", 0)))
-        session.run_with_iobinding(binding)
-        return dict(zip(outputs, binding.get_outputs(), strict=True))
+        return dict(zip(outputs, session.run(outputs, inputs), strict=True))
 
     def download(self, tensor: DeviceTensor) -> NDArray[Any]:
-        array: NDArray[Any] = tensor.numpy()
+        array: NDArray[Any] = tensor
         return array
 
 

@@ -77,10 +77,11 @@ class OnnxRuntimeCudaBackend(OnnxRuntimeBackend):
         return {name: _Output(value, (padding.rows, *value.shape()[1:])) for name, value in values}
 
     def download(self, tensor: DeviceTensor) -> NDArray[Any]:
-        return super().download(tensor.padded)[: tensor.shape[0]]
+        array: NDArray[Any] = tensor.padded.numpy()
+        return array[: tensor.shape[0]]
 
     def _create_session(self, graph: str) -> Any:
-        ort, data = import_onnxruntime(), self._bundle.read_graph(graph)
+        ort, data = import_onnxruntime(), self._graphs[graph]
         # TF32 would differ from the CPU. cuDNN's default search would time every convolution for each new image size.
         settings = {"device_id": int(self._options.device), "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
         options, providers = session_options(self._options.threads), [(_CUDA, settings), _CPU]

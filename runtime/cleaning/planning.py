@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import operator
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -55,18 +56,22 @@ def make_plan(
     collector = EvidenceCollector(settings)
     total = min(collector.room, sum(len(task.rows) for task in usable))
     loading = ordered_map(partial(_load, orientation), usable, refiner.workers)
-    with closing(loading), progress_bar(progress, "Calibrating", total, "box") as bar:
+
+    def looks() -> Iterator[Callable[[], int]]:
         for loaded in loading:
-            if isinstance(loaded, InputError):
-                if log_skipped:  # Otherwise the image is named when its turn comes to be refined.
-                    bar.clear()
-                    logger.warning("Skipped: %s", loaded)
-                continue
-            image, boxes, labels = loaded
-            collector.add(refiner.scene_of(image, "rgb"), boxes, labels)
-            bar.update(len(boxes))
+            if not isinstance(loaded, InputError):
+                image, boxes, labels = loaded
+                yield collector.reserve(refiner.scene_of(image, "rgb"), boxes, labels)
+            elif log_skipped:  # Otherwise the image is named when its turn comes to be refined.
+                bar.clear()
+                logger.warning("Skipped: %s", loaded)
             if not collector.room:
-                break
+                return
+
+    looking = ordered_map(operator.call, looks(), refiner.workers)
+    with closing(loading), closing(looking), progress_bar(progress, "Calibrating", total, "box") as bar:
+        for count in looking:
+            bar.update(count)
     return plan_from_evidence(orientation, collector.evidence(), settings)
 
 

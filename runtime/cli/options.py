@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 import click
 
 from ..backends import BACKENDS
-from ..bundles.graphs import PRECISIONS
+from ..bundles.graphs import ALL_PRECISIONS
 from ..datasets.alignment import ORIENTATIONS
 from ..drawing import drawing_format
 from ..priors import Prior
@@ -94,8 +94,8 @@ def backend_options(callback: Callback) -> Callback:
         ),
         click.option(
             "--precision",
-            type=click.Choice(PRECISIONS),
-            help="The model's number format. fp16 requires TensorRT. Default: fp16 on TensorRT, otherwise fp32.",
+            type=click.Choice(ALL_PRECISIONS),
+            help="The model's number format. fp16 requires TensorRT, and bf16 OpenVINO. Default: the fastest.",
         ),
         device_option,
         engines_option,
@@ -124,6 +124,12 @@ exif_option = click.option(
 )
 margin_option = click.option(
     "--margin", type=float, default=0.0, metavar="PIXELS", help="Padding to add around each tight box. Default: none."
+)
+max_move_option = click.option(
+    "--max-move",
+    type=float,
+    metavar="FRACTION",
+    help="Keep a box as it is if a side would move by more than this fraction of the box's size, such as 0.3.",
 )
 
 

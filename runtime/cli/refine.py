@@ -14,7 +14,17 @@ from ..errors import InputError
 from ..inputs.box_formats import FORMATS, UNITS, BoxForm
 from ..inputs.images import read_image
 from ..refiner import Refiner
-from .options import OUTPUT, PATH, BackendSettings, drawing_path, margin_option, model_options, prior_option, read_prior
+from .options import (
+    OUTPUT,
+    PATH,
+    BackendSettings,
+    drawing_path,
+    margin_option,
+    max_move_option,
+    model_options,
+    prior_option,
+    read_prior,
+)
 
 
 @click.command()
@@ -48,6 +58,7 @@ from .options import OUTPUT, PATH, BackendSettings, drawing_path, margin_option,
     help="Move every box exactly this many times. Default: move a box only where the model expects a better fit.",
 )
 @margin_option
+@max_move_option
 @prior_option(default="a mix of all three")
 @click.option(
     "--independent", is_flag=True, help="Refine each box without regard to the others. Two may then end on one object."

@@ -32,6 +32,10 @@ class Resizing:
         width, height = (max(1, min(round(side * scale / self.multiple), max_multiples)) for side in size)
         return width * self.multiple, height * self.multiple
 
+    def max_reduction(self, size: Size) -> float:
+        """How far an image of this size may be averaged down before it is resized."""
+        return float(min(np.divide(size, self.size_for(size)))) / REDUCING_GAP
+
 
 def resize(image: Image.Image, size: Size) -> NDArray[np.uint8]:
     """The encoder's input for an RGB image: (1, H, W, 3)."""

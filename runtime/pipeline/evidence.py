@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..bundles.graphs import MAX_BATCH_SIZE
 from ..bundles.manifest import CloseUpSettings
-from ..geometry import Boxes, Floats, Mask, box_sizes, clip
+from ..geometry import Boxes, Floats, Mask, Rows, box_sizes, clip
 from ..priors import KINDS, KNOTS, MOVING, free_sides
 from .closeup import MIN_SIDE, run_closeup
 from .posterior import inward
@@ -48,32 +48,44 @@ class Evidence(NamedTuple):
 class EvidenceCollector:
     def __init__(self, closeup: CloseUpSettings) -> None:
         self._closeup, self._to_knots = closeup, bins_to_knots(closeup)
-        self._parts: list[Evidence] = []
+        self._images: list[list[Evidence]] = []
         self._seen: Counter[str] = Counter()
         self.room = MAX_CALIBRATION_BOXES
         """How many more boxes it will look at."""
 
     def add(self, scene: Scene, boxes: Boxes, labels: Sequence[str] | None = None) -> None:
         """Look at one image's xyxy pixel boxes. Those that are too thin, or on blank background, tell nothing."""
+        self.reserve(scene, boxes, labels)()
+
+    def reserve(self, scene: Scene, boxes: Boxes, labels: Sequence[str] | None = None) -> Callable[[], int]:
+        """As `add`, but it returns the work for any thread to do. That returns the number of boxes looked at."""
         boxes, names = clip(boxes, scene.size), np.array([""] * len(boxes) if labels is None else labels, object)
         rows = np.flatnonzero(box_sizes(boxes).min(axis=1) >= MIN_SIDE)[: self.room]
         rows = rows[np.lexsort(boxes[rows].T)]
+        boxes, names, numbers = boxes[rows], names[rows], np.zeros(len(rows), np.intp)
+        for row, name in enumerate(names):  # Boxes are numbered within their class, over all images.
+            numbers[row] = self._seen[name]
+            self._seen[name] += 1
         self.room -= len(rows)
-        for some in (rows[start : start + MAX_BATCH_SIZE] for start in range(0, len(rows), MAX_BATCH_SIZE)):
-            self._parts.append(self._gather(scene, boxes[some], names[some]))
+        self._images.append(parts := [])
+
+        def look() -> int:
+            for start in range(0, len(boxes), MAX_BATCH_SIZE):
+                some = slice(start, start + MAX_BATCH_SIZE)
+                parts.append(self._gather(scene, boxes[some], names[some], numbers[some]))
+            return len(boxes)
+
+        return look
 
     def evidence(self) -> Evidence | None:
-        if not any(len(part.labels) for part in self._parts):
+        parts = [part for image in self._images for part in image]
+        if not any(len(part.labels) for part in parts):
             return None
-        return Evidence(*map(np.concatenate, zip(*self._parts, strict=True)))
+        return Evidence(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _gather(self, scene: Scene, boxes: Boxes, labels: NDArray[np.object_]) -> Evidence:
+    def _gather(self, scene: Scene, boxes: Boxes, labels: NDArray[np.object_], box_numbers: Rows) -> Evidence:
         count, free = len(boxes), free_sides(boxes, scene.size)
-        # Boxes are numbered within their class, over all images, and every fourth one is not tested.
-        box_numbers = np.zeros(count, np.intp)
-        for row, label in enumerate(labels):
-            box_numbers[row] = self._seen[label]
-            self._seen[label] += 1
+        # Every fourth box of a class is not tested.
         test_numbers = box_numbers - box_numbers // 4
         tested = (box_numbers % 4 < 3) & (test_numbers < _MAX_JITTER_TESTS) & free.any(axis=1)
         jittered = clip(boxes + _JITTERS[test_numbers % len(_JITTERS)] * free * inward(boxes), scene.size)

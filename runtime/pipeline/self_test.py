@@ -35,7 +35,7 @@ def self_test(bundle: AnyBundle, backend: Backend) -> float | None:
         in_score = "" if isinstance(bundle, Bundle) else f" and {score_error:.2f} in score"
         raise BackendError(
             f"{backend.name} is {box_error:.1f} px{in_score} off on a test image; "
-            "try precision='fp32', or another backend"
+            "try another precision or backend"
         )
     return float(box_error) if can_compare else None
 

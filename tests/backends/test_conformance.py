@@ -19,7 +19,7 @@ from PIL import ExifTags, Image
 
 from runtime import BackendError, InputError, Refiner
 from runtime.backends import BACKENDS, CPU_BACKEND, Options
-from runtime.bundles.graphs import MAX_BATCH_SIZE, PRECISIONS, outputs_of
+from runtime.bundles.graphs import ALL_PRECISIONS, MAX_BATCH_SIZE, outputs_of
 from runtime.bundles.manifest import read_bundle, read_detector_bundle
 from runtime.gpu import gpu_is_visible
 from runtime.pipeline.self_test import self_test
@@ -55,7 +55,7 @@ def open_pytorch(device, monkeypatch):
         if not torch.cuda.is_available():
             pytest.skip("pytorch cannot run on CUDA here: this build has no CUDA, or sees no GPU")
         monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    return TorchBackend(load_checkpoint("ubbr-fast").model, device)
+    return TorchBackend(load_checkpoint("ubbr-fast").model.graphs(), device)
 
 
 def open_mock_tensorrt(monkeypatch):
@@ -130,8 +130,8 @@ def small_boxes(count, seed=0):
 def test_it_states_its_device_type_precision_and_batch_size(case, backend, tested):
     assert (tested.backend, tested.device_type, tested.precision) == (backend.name, case.device_type, case.precision)
     assert backend.precision in backend.precisions
-    assert set(backend.precisions) <= set(PRECISIONS)
-    for precision in PRECISIONS:
+    assert set(backend.precisions) <= set(ALL_PRECISIONS)
+    for precision in ALL_PRECISIONS:
         supported = backend.unsupported_option(Options(threads=1, precision=precision)) is None
         assert supported == (precision in backend.precisions)
     assert 1 <= backend.batch_size <= MAX_BATCH_SIZE

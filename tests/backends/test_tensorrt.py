@@ -84,7 +84,7 @@ def test_only_a_download_waits_for_the_device(on_fakes, fake_cuda, photo, rough)
 
 
 def test_a_default_call_waits_once_unless_its_boxes_are_rough(on_fakes, fake_cuda, coins, photo, rough):
-    for image, boxes, max_waits in ((coins[0], coins[1][:5], 1), (photo, rough, 3)):
+    for image, boxes, max_waits in ((coins[0], coins[1][:5], 1), (photo, rough, 2)):
         waits = fake_cuda.waits
         on_fakes.refine(image, boxes)
         assert 0 < fake_cuda.waits - waits <= max_waits
