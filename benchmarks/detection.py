@@ -139,7 +139,8 @@ class DetectorSuite:
                     yield (name, step), nms(refined)
                 if name == RETRAINED and not best_only:
                     yield (name, SHIPPED_REFINER), nms(refine(found, self.shipped, shipped_scene, None))
-                    found = detect(name, feature_map, self.shipped.propose(shipped_scene, settings.proposals).boxes)
+                    proposed = self.shipped.propose(shipped_scene, settings.proposals, self.shipped.best_method)
+                    found = detect(name, feature_map, proposed.boxes)
                     yield (name, OWN_PROPOSALS), found
                     yield (name, OWN_PROPOSALS_REFINED), nms(refine(found, self.shipped, shipped_scene, None))
 

@@ -71,6 +71,7 @@ def open_methods(
 
     return {
         "tightbox": lambda image, _: ours.propose(image, MAX_PROPOSALS).boxes,
+        "tightbox, thorough": lambda image, _: ours.propose(image, MAX_PROPOSALS, "thorough").boxes,
         "paper's method": lambda image, _: ours.propose(image, MAX_PROPOSALS, "paper").boxes,
         f"paper's method, {unseen_name}": lambda image, _: unseen.propose(image, MAX_PROPOSALS, "paper").boxes,
         **({"RPN": lambda image, _: rpn.propose(image)} if rpn else {}),

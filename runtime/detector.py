@@ -93,7 +93,7 @@ class Detector(Session):
             image: As for `Refiner.refine`. A scene must come from this detector's `refiner`.
             min_score: From 0 to 1. Detections that score less are left out.
             top_k: The most detections to return.
-            proposals: (N, 4) boxes to choose among. None takes them from `Refiner.propose`.
+            proposals: (N, 4) boxes to choose among. None takes them from `Refiner.propose`, by "thorough".
             refine: Tighten the detections with `Refiner.refine`.
             box_format: Of the boxes that come back, as are `units`, and of proposals given as plain numbers.
 
@@ -110,7 +110,7 @@ class Detector(Session):
         given = None if proposals is None else given_form.read(proposals)
         scene = refiner.scene_of(image, channel_order)
         if given is None:
-            boxes = refiner.propose(scene, bundle.proposals).boxes.astype(np.float64)
+            boxes = refiner.propose(scene, bundle.proposals, refiner.best_method).boxes.astype(np.float64)
         else:
             boxes = clip(given_form.to_pixels(given, scene.size), scene.size)
             given_form.warn_of_units(boxes, scene.size)

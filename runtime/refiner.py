@@ -228,7 +228,8 @@ class Refiner(Session):
         Args:
             image: As for `refine`.
             top_k: The most boxes to return. A shorter list is the start of a longer one.
-            method: "objectness", or "paper" for UBBR's own. None is the first if the bundle has an objectness head.
+            method: "objectness"; "thorough", which tightens more of its boxes; or "paper", for UBBR's own.
+                None is the first if the bundle has an objectness head.
             box_format: Of the boxes that come back, as are `units`.
 
         Raises:
@@ -268,12 +269,17 @@ class Refiner(Session):
             return "objectness" if has_objectness else "paper"
         if not isinstance(method, str) or method not in METHODS:
             raise InputError(f"method must be None or one of {', '.join(METHODS)}, not {method!r:.80}")
-        if method == "objectness" and not has_objectness:
+        if method != "paper" and not has_objectness:
             raise InputError(
                 f"bundle {str(self.bundle.folder)!r} has no objectness head; "
                 "use method='paper', or train with proposer.enabled=true"
             )
         return method
+
+    @property
+    def best_method(self) -> str:
+        """The method of `propose` that gives the tightest boxes with this bundle."""
+        return "thorough" if "seeder" in self.bundle.graphs else "paper"
 
     def scene_of(self, image: ImageLike | Scene, channel_order: str) -> Scene:
         """Unlike `encode`, this does not copy the image, and runs the backbone only when it is needed."""

@@ -22,8 +22,9 @@ proposal_options = stacked(
     click.option(
         "--method",
         type=click.Choice(list(METHODS)),
-        help="How boxes are found and scored. objectness uses a learnt score from 0 to 1. paper counts overlapping "
-        "boxes, which is slower but works with any model. Default: objectness, if the model has that score.",
+        help="How boxes are found and scored. objectness uses a learnt score from 0 to 1. thorough does too, "
+        "and tightens more boxes. paper counts overlapping boxes, which is slower but works with any model. "
+        "Default: objectness, if the model has that score.",
     ),
     click.option(
         "--out",

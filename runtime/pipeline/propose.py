@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ _STRIDE = 0.113  # A fraction of the same side.
 _PASSES = 2
 
 # Then the objectness method. It keeps many seeds, moves the best with the first stage, and gives a few a close-up.
-_MAX_SEEDS, _MAX_MOVED, _MAX_CLOSEUPS = 1500, 96, 4
+_MAX_SEEDS = 1500
 _SEED_NMS_IOU, _CLOSEUP_NMS_IOU = 0.7, 0.6
 _HEAD_SCORE_WEIGHT = 0.35  # In a moved seed's score, which is a geometric mean of the head's score and its objectness.
 _UNMOVED_SCORE_FACTOR = 0.05
@@ -64,7 +65,7 @@ def by_agreement(scene: Scene, bundle: Bundle, count: int) -> Ranked:
     return Ranked(boxes[rows], scores)
 
 
-def by_objectness(scene: Scene, bundle: Bundle, count: int) -> Ranked:
+def by_objectness(scene: Scene, bundle: Bundle, count: int, max_moved: int, max_closeups: int) -> Ranked:
     """The objectness head predicts seeds. The best are moved and scored again, and the others only fill a long list."""
     backend, features = scene.backend, scene.features()
     predicted = backend.run("seeder", features=features)
@@ -72,13 +73,13 @@ def by_objectness(scene: Scene, bundle: Bundle, count: int) -> Ranked:
     kept = np.argsort(-objectness, kind="stable")[:_MAX_SEEDS]
     seeds, objectness = seeds[kept], objectness[kept]
 
-    best = nms(seeds, objectness, _SEED_NMS_IOU, _MAX_MOVED)
+    best = nms(seeds, objectness, _SEED_NMS_IOU, max_moved)
     moved, head_scores = run_head(backend, features, seeds[best], ("refined", "scores"))
     moved, scores = _usable(
         scene, moved, head_scores**_HEAD_SCORE_WEIGHT * objectness[best] ** (1 - _HEAD_SCORE_WEIGHT)
     )
     if bundle.closeup is not None:
-        first = nms(moved, scores, _CLOSEUP_NMS_IOU, _MAX_CLOSEUPS)
+        first = nms(moved, scores, _CLOSEUP_NMS_IOU, max_closeups)
         tight = refine_boxes(
             scene, bundle, scene.from_input(moved[first]), [(_MOVED_SEED_PRIOR, True)], independent=True
         )
@@ -103,4 +104,8 @@ def _usable(scene: Scene, boxes: Boxes, scores: Floats) -> tuple[Boxes, Floats]:
     return boxes[keep], scores[keep]
 
 
-METHODS: dict[str, Callable[[Scene, Bundle, int], Ranked]] = {"objectness": by_objectness, "paper": by_agreement}
+METHODS: dict[str, Callable[[Scene, Bundle, int], Ranked]] = {
+    "objectness": partial(by_objectness, max_moved=32, max_closeups=2),
+    "thorough": partial(by_objectness, max_moved=96, max_closeups=4),
+    "paper": by_agreement,
+}
