@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
-from collections.abc import Collection, Generator, Sequence
-from contextlib import closing
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,15 +21,18 @@ from ..priors import Prior
 from ..refiner import Refiner
 from ..system.ordered_map import ordered_map
 from .adapting import Adaptation, as_options, plan_adaptation
+from .decisions import Decisions, decisions_path
 from .journal import Journal
 from .outcomes import FOR_REVIEW, OUTCOME_NAMES, Outcomes, Policy
 from .output import Destination, PathLike, open_destination
 from .plan import Plan
 from .planning import make_plan
 from .progress import progress_bar
+from .publishing import publish_annotations
 from .ray_workers import examine_on_ray, import_ray
 from .report_csv import write_csv
 from .report_html import render_html
+from .saved_moves import SavedMoves, dataset_key
 from .summary import Summary
 from .worker import Finding, Task, examine, make_tasks, stamp_of
 
@@ -57,11 +60,11 @@ def refine_dataset(
     ray: bool = False,
     progress: bool = False,
 ) -> Summary:
-    """Write COCO, VOC or YOLO annotations again with tight boxes, and a report. After a failure, the same call resumes.
+    """Write a dataset's annotations again with tight boxes, and a report. After a failure, the same call resumes.
 
     Args:
         annotations: A COCO .json; a VOC folder, split .txt or .xml; a YOLO data.yaml, obj.data, image list or labels
-            folder; or an export's unzipped folder.
+            folder; a CVAT, LabelMe or Label Studio file or folder; or an export's unzipped folder.
         images: The folder of images, if they are not in a usual place.
         out: A file for a file of annotations, and otherwise a folder.
         classes: Only these may move, if any are named, and none of `exclude_classes`.
@@ -74,6 +77,7 @@ def refine_dataset(
         report: The HTML file, with the CSV beside it. None is beside `out`, or nowhere in a dry run.
         dry_run: Write no annotations.
         overwrite: Replace the files that `out` and `report` name, and whatever else an earlier run wrote there.
+            The decisions of a review of `out` are kept, and are written in place of the model's outcomes.
         refiner: None is the shipped model, with one thread for each worker.
         workers: Images worked on at once. None fills the CPUs.
         ray: Work on Ray Data, with one copy of the refiner in each actor.
@@ -97,6 +101,8 @@ def refine_dataset(
     dataset = open_dataset(annotations, images)
     job = _Job(dataset, make_tasks(dataset, classes, exclude_classes), refiner, workers, progress)
     fingerprint = job.fingerprint(given_prior, exif)
+    with _earlier_review(dataset, None if out is None or dry_run else Path(os.path.realpath(out))):
+        pass  # If it is in the way, that is said before the work begins.
 
     with (
         open_destination(dataset, None if dry_run else out, report, overwrite) as destination,
@@ -123,25 +129,50 @@ def refine_dataset(
                 ray=ray or None,
             )
             adaptation = plan_adaptation(dataset, job.tasks, len(outcomes.skipped), Path(annotations), options)
-        summary = _summarise(outcomes, destination, adaptation)
-        if outcomes.examined():
-            _write(outcomes, summary, adaptation, destination, workers or refiner.workers)
+        with _earlier_review(dataset, destination.out) as decisions:
+            summary = _summarise(outcomes, destination, adaptation, decisions.count() if decisions else 0)
+            if outcomes.examined():
+                page = _draft_report(outcomes, summary, adaptation, destination, workers or refiner.workers)
+                if destination.out is None:
+                    destination.publish(page)
+                else:
+                    source = Path(annotations), None if images is None else Path(images)
+                    moves = SavedMoves.of(dataset, *source, destination.out, plan.orientation, outcomes.results())
+                    _publish(destination, page, moves, decisions)
     if not outcomes.examined():
         raise _nothing_examined(summary)
     return summary
 
 
-def _write(
+@contextmanager
+def _earlier_review(dataset: Dataset, out: Path | None) -> Iterator[Decisions | None]:
+    """The decisions of a review of `out`, if there was one. Those about other annotations raise an error."""
+    if out is None or not os.path.lexists(decisions_path(out)):
+        yield None
+        return
+    with closing(Decisions(out, dataset_key(dataset), sum(len(each.boxes) for each in dataset.samples))) as decisions:
+        yield decisions
+
+
+def _draft_report(
     outcomes: Outcomes, summary: Summary, adaptation: Adaptation, destination: Destination, workers: int
-) -> None:
+) -> bytes:
+    """Start the drafts with the report's CSV, and return its HTML."""
     names = short_names([sample.path for sample in outcomes.dataset.samples])
     page = render_html(outcomes, summary, adaptation.anonymous, names, workers) if destination.report else b""
     destination.start_drafts()
     if destination.report:
         write_csv(destination.table_draft, outcomes, names)
-    if destination.out:
-        outcomes.dataset.write(destination.draft, outcomes.moved)
-    destination.publish(page)
+    return page
+
+
+def _publish(destination: Destination, page: bytes, moves: SavedMoves, decisions: Decisions | None) -> None:
+    def save_moves(digest: str) -> None:
+        replace(moves, output_digest=digest).save()
+        if decisions is not None:
+            decisions.note("sample", None)  # It was a sample of the earlier run's moves.
+
+    publish_annotations(destination, moves, decisions, page, save_moves)
 
 
 @dataclass(frozen=True)
@@ -228,9 +259,14 @@ class _Job:
         return stamp_of(self.dataset.samples[number].path)
 
 
-def _summarise(outcomes: Outcomes, destination: Destination, adaptation: Adaptation) -> Summary:
+def _summarise(outcomes: Outcomes, destination: Destination, adaptation: Adaptation, decided: int) -> Summary:
     dataset, counts = outcomes.dataset, outcomes.counts()
     notes = outcomes.plan.notes(any_held=counts[OUTCOME_NAMES[FOR_REVIEW]] > 0)
+    if decided:
+        notes.append(
+            f"Your review's decisions on {decided:,} box{'es' * (decided > 1)} are kept. "
+            "They are written in place of the outcomes that are counted here."
+        )
     return Summary(
         format=dataset.format,
         images=len(dataset.samples),

@@ -12,10 +12,10 @@ import numpy as np
 
 from ..datasets import Sample
 from ..datasets.alignment import ORIENTATIONS, Alignment, Orientation, align, in_frame, open_aligned
+from ..datasets.embedded_images import stored_header
 from ..datasets.paths import is_file
 from ..errors import InputError
 from ..geometry import box_sizes, clip
-from ..inputs.images import read_header
 from ..pipeline.closeup import MIN_SIDE, run_closeup
 from ..priors import KINDS
 from ..refiner import Refiner
@@ -44,7 +44,7 @@ def find_orientation(refiner: Refiner, samples: Sequence[Sample]) -> Orientation
 
 def _alignment(sample: Sample) -> Alignment | None:
     try:
-        return align(sample, read_header(sample.path)) if is_file(sample.path) else None
+        return align(sample, stored_header(sample.path)) if is_file(sample.path) else None
     except InputError:  # It is named when its turn comes to be refined.
         return None
 

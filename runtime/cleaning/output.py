@@ -6,7 +6,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -27,13 +27,14 @@ from ..system.records import (
     record_folder,
 )
 from ..system.replacing import OutputFolder, check_apart, check_named_file, check_unnamed_file, file_path, folder_path
+from .saved_moves import moves_path
 
 PathLike = str | os.PathLike[str]
 
 
 @contextmanager
 def open_destination(
-    dataset: Dataset, out: PathLike | None, report: PathLike | None, overwrite: bool
+    dataset: Dataset, out: PathLike | None, report: PathLike | None, overwrite: bool, annotations_only: bool = False
 ) -> Iterator[Destination]:
     """Check the paths, and provide the work folder. It is kept if the run fails, except in a dry run, with no `out`."""
     page = None if report is None else file_path(report, "--report").resolve()
@@ -45,13 +46,17 @@ def open_destination(
         else:
             path = (file_path if dataset.is_one_file else folder_path)(out, "--out").resolve()
             work = path.parent / f".{path.name}.partial"
-            page = page or path.parent / f"{path.stem if dataset.is_one_file else path.name}.report.html"
+            page = None if annotations_only else page or default_report(dataset, path)
         destination = Destination(dataset, path, page, report is not None, overwrite, work)
         destination.check()
         with _explaining_failures(destination):
             work.mkdir(parents=True, exist_ok=True)
             yield destination
             destination.clear()
+
+
+def default_report(dataset: Dataset, out: Path) -> Path:
+    return out.parent / f"{out.stem if dataset.is_one_file else out.name}.report.html"
 
 
 @dataclass(frozen=True)
@@ -103,8 +108,11 @@ class Destination:
         shutil.rmtree(self._drafts, ignore_errors=True)
         self._drafts.mkdir()
 
-    def publish(self, page: bytes) -> None:
-        """Put the drafts and the report's HTML in place. The output comes last, so that once it is there, all is."""
+    def publish(self, page: bytes = b"", before_replacing: Callable[[str], None] | None = None) -> None:
+        """Put the drafts and the report's HTML in place. The output comes last, so that once it is there, all is.
+
+        `before_replacing` is given the new output's digest, just before that output is put in place.
+        """
         self.check(self.draft)  # Hours may have passed.
         drafts = {}
         if self.report is not None and self.table is not None:
@@ -121,6 +129,8 @@ class Destination:
             remove_partial(path)
             with draft.open("rb") as source:
                 write_atomically(path, source)  # Not renamed, as the report may be on another disk.
+        if before_replacing is not None and (digest := digest_of_output(self.draft)):
+            before_replacing(digest)
         if self.out is not None and self.dataset.is_one_file:
             self.draft.replace(self.out)
         elif self.out is not None:
@@ -144,15 +154,8 @@ class Destination:
             raise InputError(f"{str(self.work)!r} is in the way of the work folder; move it, or choose another --out")
         if self.out is not None and os.path.ismount(self.out):  # The work folder beside it would be on another disk.
             raise InputError(f"{str(self.out)!r} is a mount point; give --out a new name inside a mounted folder")
-        inputs = [*self.dataset.files, *(sample.path for sample in self.dataset.samples)]
         for path in paths:
-            for folder in self.dataset.folders:
-                if path.is_relative_to(folder.resolve()):
-                    raise InputError(
-                        f"{str(path)!r} is in the input folder {str(folder)!r}; "
-                        "choose a path outside it, as the input is never written to"
-                    )
-            check_apart(path, inputs, "--out" if path == self.out else "--report")
+            check_outside_input(self.dataset, path, "--out" if path == self.out else "--report")
 
     def _check_report(self) -> None:
         if self.report is not None and self.table is not None:
@@ -161,21 +164,35 @@ class Destination:
             check_unnamed_file(self.table, "--report", partial(is_companion, owner=self.report))
             for path in (self.report, self.table):
                 check_named_file(path, "the report", self._may_replace(path))
+            if self.out is not None:
+                check_unnamed_file(moves_path(self.out), "--out", has_mark)
 
     def _may_replace(self, path: Path) -> bool:
         return self.overwrite or self._is_pending(path)
 
     def _is_pending(self, path: Path) -> bool:
         digest = (read_record(self._pending) or {}).get(str(path))
-        return digest is not None and digest == _digest_of_output(path)
+        return digest is not None and digest == digest_of_output(path)
 
     def _note_pending(self, drafts: dict[Path, Path]) -> None:
         """A path that only --overwrite opened is left out, so that leaving the option out next time protects it."""
-        free = (path for path in drafts if _digest_of_output(path) is None or self._is_pending(path))
-        write_atomically(self._pending, encode_record({str(path): _digest_of_output(drafts[path]) for path in free}))
+        free = (path for path in drafts if digest_of_output(path) is None or self._is_pending(path))
+        write_atomically(self._pending, encode_record({str(path): digest_of_output(drafts[path]) for path in free}))
 
 
-def _digest_of_output(path: Path) -> str | None:
+def check_outside_input(dataset: Dataset, path: Path, option: str) -> None:
+    """Refuse an output that is, holds or would become a part of the dataset. `path` has its links resolved."""
+    for folder in dataset.folders:
+        if path.is_relative_to(folder.resolve()):
+            raise InputError(
+                f"{str(path)!r} is in the input folder {str(folder)!r}; "
+                "choose a path outside it, as the input is never written to"
+            )
+    check_apart(path, [*dataset.files, *(sample.path for sample in dataset.samples)], option)
+
+
+def digest_of_output(path: Path) -> str | None:
+    """Of a file, or of the record of a folder. None if there is neither."""
     return digest_of(path / RECORD_FILE if path.is_dir() else path)
 
 

@@ -18,7 +18,7 @@ from ..drawing import crop_around, draw_boxes
 from ..errors import InputError
 from ..geometry import iou
 from ..system.ordered_map import ordered_map
-from .outcomes import MOVED, OUTCOME_NAMES, Outcomes
+from .outcomes import MOVED, OUTCOME_NAMES, Outcomes, most_doubtful_first
 from .summary import Summary
 
 _CARDS = 30  # In each gallery.
@@ -34,7 +34,7 @@ def render_html(
     """`commands` stand in for the summary's, which show where the set is kept."""
     moved, judged = np.flatnonzero(outcomes.codes == MOVED), np.flatnonzero(~np.isnan(outcomes.quality))
     held = np.flatnonzero((outcomes.codes != MOVED) & (outcomes.moves > 0))
-    first_held = held[np.lexsort([outcomes.trust()[held], ~outcomes.for_review()[held]])[:_CARDS]].tolist()
+    first_held = held[most_doubtful_first(outcomes.codes[held], outcomes.trust()[held])[:_CARDS]].tolist()
     largest = moved[np.argsort(-outcomes.moves[moved], kind="stable")[:_CARDS]].tolist()
     lowest = judged[np.argsort(outcomes.quality[judged], kind="stable")[:_CARDS]].tolist()
     shown = sorted({*first_held, *largest, *lowest})

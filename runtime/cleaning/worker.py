@@ -78,12 +78,16 @@ def stamp_of(image: Path) -> str:
 def open_task(task: Task, orientation: Orientation | None) -> tuple[Image.Image, Alignment, Boxes]:
     """The image, and all of its boxes in the pixels of their frame."""
     image, alignment = open_aligned(task.sample, orientation or "upright")
+    check_orientation_is_known(task.sample, alignment, orientation)
+    return image, alignment, in_frame(task.sample, alignment.frame)
+
+
+def check_orientation_is_known(sample: Sample, alignment: Alignment, orientation: Orientation | None) -> None:
     if alignment.ambiguous and orientation is None:
         raise InputError(
-            f"image {str(task.sample.path)!r} has an EXIF rotation, and nothing tells whether its boxes follow it; "
+            f"image {str(sample.path)!r} has an EXIF rotation, and nothing tells whether its boxes follow it; "
             "pass --exif upright if they were drawn on the image as a viewer shows it, or --exif stored if not"
         )
-    return image, alignment, in_frame(task.sample, alignment.frame)
 
 
 def _without_short_steps(bundle: Bundle) -> Bundle:

@@ -33,7 +33,7 @@ from .options import (
 @click.option(
     "--out",
     type=click.Path(),
-    help="Where to write the new annotations: a file for a COCO .json or a single VOC .xml, and otherwise a folder.",
+    help="Where to write the new annotations: a file if they are one file, such as a COCO .json, or else a folder.",
 )
 @click.option("--class", "classes", metavar="NAME", multiple=True, help="Move only this class. Repeat for more.")
 @click.option(
@@ -71,9 +71,9 @@ from .options import (
 def refine_dataset(prior: str | None, model: Path | None, backend_settings: BackendSettings, **options: Any) -> None:
     """Write a copy of a dataset's annotations with tight boxes.
 
-    ANNOTATIONS is a COCO .json, a VOC folder or split .txt, or a YOLO data.yaml or labels folder. It is never written
-    to. The copy has the same format, and comes with an HTML report of the boxes that you should check. The counts and
-    paths are printed as JSON.
+    ANNOTATIONS is a COCO .json, a VOC folder or split .txt, a YOLO data.yaml or labels folder, or an export of CVAT,
+    LabelMe or Label Studio. It is never written to. The copy has the same format, and comes with an HTML report of the
+    boxes that you should check. The counts and paths are printed as JSON.
 
     If the model cannot judge your boxes, it moves none of them, and prints the commands that adapt it to your images.
 
@@ -94,4 +94,6 @@ def refine_dataset(prior: str | None, model: Path | None, backend_settings: Back
     click.echo(summary, err=True)
     if summary.out is not None and summary.out.is_dir() and not files_below(summary.out, IMAGE_SUFFIXES):
         click.echo("The output holds no images, as they lie outside the folder that you gave.", err=True)
+    if summary.out is not None:
+        click.echo(f"To check the boxes in a browser: tightbox review {shlex.quote(str(summary.out))}", err=True)
     click.echo(json.dumps(summary.to_dict()))

@@ -200,7 +200,7 @@ def test_the_command_names_bad_images_and_goes_on(tightbox, sets, images, tmp_pa
         "labels/train/1.txt",
         "labels/train/2.txt",
     }
-    assert sorted(os.listdir(tmp_path)) == ["out", "out.report.csv", "out.report.html", "set"]
+    assert sorted(os.listdir(tmp_path)) == ["out", "out.moves.npz", "out.report.csv", "out.report.html", "set"]
     tightbox("refine-dataset", sets["YOLO"], "--out", tmp_path / "out", fails="--overwrite")
     tightbox("refine-dataset", sets["COCO"], "--images", tmp_path, "--dry-run", fails="none of the 6 images")
 
