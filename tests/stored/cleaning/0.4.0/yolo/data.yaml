@@ -1,0 +1,2 @@
+train: images/train
+names: [block, disc]
