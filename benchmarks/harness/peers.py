@@ -1,21 +1,27 @@
-"""Other people's methods: SAM and GrabCut as peers to compare with, and DETR as a source of input boxes."""
+"""Other people's methods: SAMs and GrabCut as peers to compare with, and DETR as a source of input boxes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from runtime.backends.onnx_runtime import import_onnxruntime
 from runtime.datasets import Sample
 from runtime.errors import require_extra
 from runtime.geometry import Boxes, box_sizes, clip
+from runtime.system.atomic_write import write_atomically
+from runtime.system.cache import cache_folder
+from runtime.system.cpus import usable_cpus
 from training.data.disk_cache import Arrays, disk_cached
 
 SAM = "facebook/sam2.1-hiera-tiny"
 DETR = "facebook/detr-resnet-50"
+SMALL_SAMS = ("EdgeSAM", "MobileSAM")
+_SAM_INPUT_SHAPE = (1, 3, 1024, 1024)
 _GRABCUT_MAX_SIDE = 160
 
 
@@ -39,6 +45,26 @@ def sam(image: Image.Image, boxes: Boxes) -> Boxes:
     outputs = model(**inputs, multimask_output=False)
     masks = processor.post_process_masks(outputs.pred_masks, inputs["original_sizes"])[0][:, 0].numpy()
     return np.array([Image.fromarray(mask).getbbox() or box for mask, box in zip(masks, boxes, strict=True)])
+
+
+@cache
+def small_sam_encoder(name: str) -> Callable[[], object]:
+    """One run of a small SAM's encoder, with random weights, on ONNX Runtime with its own default settings.
+
+    It leaves out resizing the image and decoding a mask for each box, so its time is a lower bound on the model's.
+    The graph is exported on first use, and cached.
+    """
+    path = cache_folder("peers") / f"{name}-encoder.onnx"
+    if not path.exists():
+        with require_extra("train"):
+            from .sam_encoders import to_onnx
+        write_atomically(path, to_onnx(name, _SAM_INPUT_SHAPE))
+    ort = import_onnxruntime()
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = usable_cpus()
+    session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
+    pixels = np.random.default_rng(0).standard_normal(_SAM_INPUT_SHAPE, np.float32)
+    return partial(session.run, None, {"pixels": pixels})
 
 
 def grabcut(image: Image.Image, boxes: Boxes) -> Boxes:
