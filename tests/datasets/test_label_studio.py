@@ -42,6 +42,8 @@ def test_every_region_is_read_with_the_reason_why_it_may_not_move(tmp_path, capl
         ("other shape", result("ellipselabels", "e", {"x": 9, "y": 9, "radiusX": 3, "radiusY": 3})),
         ("invalid", result(region="pixels", more={"width": 640})),
         ("invalid", result(region="empty", value={})),
+        ("invalid", result("rect", "typo")),
+        ("", result(" RectangleLabels ", "spaced")),
     ]
     no_regions = [{"type": "relation", "from_id": "r1", "to_id": "p"}, result("choices", "c", {"choices": ["day"]})]
     (sample,) = read_dataset(export(tmp_path, [task(*no_regions, *(each for _, each in regions))]))

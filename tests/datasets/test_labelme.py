@@ -53,7 +53,7 @@ def test_every_shape_is_read_with_the_reason_why_it_may_not_move(tmp_path, caplo
     diamond = [[20, 10], [30, 20], [20, 30], [10, 20]]
     shapes = [
         ("", shape(difficult=True)),
-        ("locked", shape(locked=True)),
+        ("locked", shape("Rectangle ", locked=True)),
         ("rotation", shape("rotation", diamond, direction=0.78)),
         ("rotation", shape("rectangle", diamond)),
         ("polygon", shape("polygon", diamond)),

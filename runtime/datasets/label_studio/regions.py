@@ -66,6 +66,10 @@ def _parse(results: list[Any]) -> Annotation:
             return outlined(label, [x / 100 for x in xs], [y / 100 for y in ys])
     except InputError as error:
         return invalid(label, str(error))
+    if all(key in value for key in BOX_KEYS):
+        return invalid(
+            label, f"it has a box, but its type is {results[0].get('type')!r:.40}; make it 'rectanglelabels'"
+        )
     if kinds & {"brush", "bitmask", "magicwand"}:
         return boxless(label, "polygon")
     return boxless(label, "keypoints" if "keypoint" in kinds else "other shape")
@@ -73,7 +77,7 @@ def _parse(results: list[Any]) -> Annotation:
 
 def _kind(result: Any) -> str:
     """The type "rectanglelabels" is a "rectangle" with its labels built in, and likewise for the other shapes."""
-    return str(result.get("type")).lower().removesuffix("labels")
+    return str(result.get("type")).strip().lower().removesuffix("labels")
 
 
 def _label(results: list[Any]) -> str:

@@ -16,7 +16,7 @@ def parse_shape(shape: Any) -> Annotation:
     label = parse_label(shape.get("label")) if isinstance(shape, dict) else ""
     if not label:
         return invalid(NO_LABEL, "it has no label; give it a class")
-    kind = str(shape.get("shape_type") or "polygon")  # The oldest files have only polygons, and no shape_type.
+    kind = str(shape.get("shape_type") or "polygon").strip().lower()  # The oldest files have only polygons.
     if kind not in ("rectangle", "polygon", "quadrilateral", "mask"):
         return boxless(label, _BOXLESS.get(kind, "other shape"))
     try:
