@@ -34,9 +34,9 @@ class RefineDetections(Operator):  # type: ignore[misc]
         )
 
     def resolve_placement(self, ctx: Any) -> Any:
-        return types.Placement(
-            types.Places.SAMPLES_GRID_ACTIONS, types.Button(label="Tighten boxes", icon="fit_screen")
-        )
+        # Without `prompt`, a click would run the operator at once, and show no form.
+        button = types.Button(label="Tighten boxes", icon="fit_screen", prompt=True)
+        return types.Placement(types.Places.SAMPLES_GRID_ACTIONS, button)
 
     def resolve_input(self, ctx: Any) -> Any:
         inputs = types.Object()
@@ -65,7 +65,9 @@ class RefineDetections(Operator):  # type: ignore[misc]
             result.outcomes["left: in another field"] = others
         if not ctx.delegated:
             ctx.ops.reload_dataset()
-        return {"summary": str(result), "field": result.field, "outcomes": result.outcomes, "skipped": result.skipped}
+        # The App caches a sample that was opened, and none of its reload operators clears that.
+        summary = f"{result} Reload the page to see the new boxes here." if ctx.current_sample else str(result)
+        return {"summary": summary, "field": result.field, "outcomes": result.outcomes, "skipped": result.skipped}
 
     def resolve_output(self, ctx: Any) -> Any:
         outputs = types.Object()

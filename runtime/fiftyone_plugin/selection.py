@@ -24,7 +24,7 @@ def dataset_of(view: Any) -> Any:
 
 def shown_detections(view: Any, field: str) -> dict[str, set[str]]:
     """For each sample's id, the ids of its detections that the view shows."""
-    shown = defaultdict(set)
+    shown: dict[str, set[str]] = defaultdict(set)
     if view.has_sample_field(field):  # A view of selected labels leaves out the fields that have none.
         is_list = view.get_field(f"{field}.detections") is not None  # A patch holds one detection.
         paths = ["sample_id" if view._is_patches else "id", f"{field}.detections.id" if is_list else f"{field}.id"]

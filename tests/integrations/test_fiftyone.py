@@ -207,7 +207,13 @@ def test_the_operator_prefers_the_selected_labels_and_then_the_selected_samples(
     assert [each == LOOSE for each in dataset.values("boxes.detections.bounding_box")] == [True, True, False]
 
 
-def test_the_form_names_a_field_that_is_taken(dataset):
+def test_the_operator_tightens_the_open_sample(dataset):
+    result = run_operator(dataset, current_sample=dataset.last().id, params={"prior": "loose"})
+    assert result["summary"].startswith("Field 'boxes_tight': 2 moved. Reload the page")
+    assert dataset.exists("boxes_tight").values("id") == [dataset.last().id]
+
+
+def test_the_button_opens_a_form_which_names_a_field_that_is_taken(dataset):
     from fiftyone.operators import OperatorRegistry
     from fiftyone.operators.executor import resolve_type
 
@@ -215,6 +221,7 @@ def test_the_form_names_a_field_that_is_taken(dataset):
         request = {"dataset_name": dataset.name, "params": params}
         return asyncio.run(resolve_type(OperatorRegistry(), OPERATOR, request)).type.properties
 
+    assert OperatorRegistry().get_operator(OPERATOR).resolve_placement(None).view.to_json()["prompt"]
     assert (form()["field"].default, "problem" in form()) == ("boxes", False)
     problem = form(out_field="tags")["problem"]
     assert problem.invalid
