@@ -67,8 +67,7 @@ def _open_best(
             continue
         try:
             backend = candidate(bundle, options)
-            if (backend.device_type, backend.precision) != ("cpu", "fp32"):  # It would only slow the start.
-                self_test(backend)
+            self_test(backend)
         except BackendError as error:
             logger.warning("Skipping the %s backend: %s", candidate.name, error)
         else:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from ..datasets.alignment import in_frame
 from ..datasets.dataset import Dataset
 from ..errors import InputError
-from ..geometry import Boxes, Floats, Rows, Size, box_sizes, clip, iou, pad, rescale
-from ..inputs.checks import check_margin
+from ..geometry import Boxes, Floats, Rows, Size, box_sizes, clip, iou, largest_move, pad, rescale
+from ..inputs.checks import check_margin, check_max_move
 from ..pipeline.neighbours import separate
 from .plan import Plan
 from .worker import Finding
@@ -41,7 +41,6 @@ OUTCOME_NAMES = (
 MOVED, UNCHANGED, FOR_REVIEW, CANNOT_JUDGE, BLOCKED, TOO_FAR, TOO_POOR = range(7)
 TOO_SMALL, NOT_CHOSEN, SKIPPED = range(len(OUTCOME_NAMES) - 3, len(OUTCOME_NAMES))
 _LARGE_MOVE_IOU = 0.9  # A move is large if the new box overlaps the old one by less.
-_MAX_MOVE = 2.0
 _SLACK_PX = 1.0  # Tools count pixels from 0 or from 1, so a box this far past an edge is not worth a change.
 
 
@@ -55,9 +54,9 @@ class Policy:
 
     def __post_init__(self) -> None:
         check_margin(self.margin)
-        for name, value, limit in (("largest move", self.max_move, _MAX_MOVE), ("least quality", self.min_quality, 1)):
-            if value is not None and not (isinstance(value, Real) and 0 <= float(value) <= limit):
-                raise InputError(f"the {name} must be a fraction from 0 to {limit:g}, such as 0.5, not {value!r}")
+        check_max_move(self.max_move)
+        if (least := self.min_quality) is not None and not (isinstance(least, Real) and 0 <= float(least) <= 1):
+            raise InputError(f"the least quality must be a fraction from 0 to 1, such as 0.5, not {least!r}")
 
 
 class BoxResults(NamedTuple):
@@ -119,7 +118,7 @@ class Outcomes:
         given, (quality, input_quality, blocked, too_small) = all_boxes[rows], finding.table[:, 4:].T
         tight = self._as_written(finding.table[:, :4], given, frame, 0)
         new = self._as_written(finding.table[:, :4], given, frame, policy.margin) if policy.margin else tight
-        moves = (np.abs(tight - given) / np.tile(np.maximum(box_sizes(given), 1), 2)).max(axis=1)
+        moves = largest_move(given, tight)
         stays = (new == given).all(axis=1)
         # The first reason that holds is the outcome.
         reasons = {

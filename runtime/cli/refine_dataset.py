@@ -21,6 +21,7 @@ from .options import (
     exif_option,
     images_option,
     margin_option,
+    max_move_option,
     model_options,
     prior_option,
     read_prior,
@@ -40,12 +41,7 @@ from .options import (
     "--exclude-class", "exclude_classes", metavar="NAME", multiple=True, help="Never move this class. Repeat for more."
 )
 @margin_option
-@click.option(
-    "--max-move",
-    type=float,
-    metavar="FRACTION",
-    help="Keep a box as it is if a side would move by more than this fraction of the box's size, such as 0.3.",
-)
+@max_move_option
 @click.option(
     "--min-quality",
     type=float,

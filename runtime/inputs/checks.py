@@ -21,7 +21,7 @@ def check_count(name: str, value: object, low: int, high: int) -> None:
 
 def check_max_move(max_move: object) -> None:
     if max_move is not None and not (isinstance(max_move, Real) and 0 <= float(max_move) <= MAX_MOVE):
-        raise InputError(f"max_move must be a fraction from 0 to {MAX_MOVE:g}, such as 0.5, not {max_move!r}")
+        raise InputError(f"the largest move must be a fraction from 0 to {MAX_MOVE:g}, such as 0.5, not {max_move!r}")
 
 
 def check_margin(margin: object) -> None:

@@ -95,12 +95,13 @@ def read_image(image: ImageLike, channel_order: str = "rgb") -> Image.Image:
     )
 
 
-def read_reduced(image: ImageLike, max_reduction: Callable[[Size], float]) -> tuple[ImageLike, int]:
+def read_reduced(image: ImageLike, channel_order: str, max_reduction: Callable[[Size], float]) -> tuple[ImageLike, int]:
     """Decode a large JPEG at 1/2, 1/4 or 1/8 of its size, which is several times as fast. Returns it and that divisor.
 
     `max_reduction` takes the upright size, and gives the largest divisor that leaves enough detail.
     Any other image is returned as `read_image` would take it, with 1.
     """
+    _check_channel_order(channel_order)
     if isinstance(image, bytes | bytearray | memoryview):
         return _decode_reduced(io.BytesIO(image), "the image data", max_reduction)
     if isinstance(image, str | os.PathLike):

@@ -128,14 +128,14 @@ def test_a_one_stage_bundle_has_no_quality_and_takes_no_prior(one_stage, photo, 
             call()
 
 
-def test_the_image_is_encoded_once_and_its_map_stays_in_the_backend(photo, rough):
+def test_refining_never_encodes_the_whole_image(photo, rough):
     spy = SpyBackend()
     Refiner(backend=spy).refine(photo, rough, iterations=4)
-    assert spy.runs == {"encoder": 1, "head": 4, "closeup": 2}
+    assert spy.runs == {"window": 4, "closeup": 2}
     assert {len(each) for each in spy.downloads} == {3}
 
 
-def test_boxes_that_are_close_never_need_the_map(coins):
+def test_boxes_that_are_close_take_one_look(coins):
     spy = SpyBackend()
     Refiner(backend=spy).refine(coins[0], coins[1][:8], prior="close")
     assert spy.runs == {"closeup": 1}
@@ -217,8 +217,8 @@ def test_a_scene_serves_only_its_own_refiner(refiner, photo, rough):
 
 
 def test_bad_settings():
-    with pytest.raises(BackendError, match="no backend 'openvino'"):
-        Refiner(backend="openvino")
+    with pytest.raises(BackendError, match="no backend 'coreml'"):
+        Refiner(backend="coreml")
     with pytest.raises(InputError, match="threads"):
         Refiner(threads=0)
     for settings in ({"precision": "int4"}, {"device": "cuda:0"}, {"backend": "onnxruntime", "precision": "fp16"}):
@@ -235,3 +235,22 @@ def test_it_pickles_as_its_settings(bundle_copy, photo, rough, monkeypatch):
     assert len(data) < 500
     assert (copy.threads, copy.bundle.folder) == (1, bundle_copy)
     np.testing.assert_array_equal(copy.refine(photo, rough).boxes, original.refine(photo, rough).boxes)
+
+
+def test_max_move_holds_back_only_the_boxes_that_would_move_further(refiner, photo, rough):
+    free = refiner.refine(photo, rough, prior="rough", independent=True)
+    moves = (np.abs(free.boxes - rough) / np.tile(rough[:, 2:] - rough[:, :2], 2)).max(axis=1)
+    limit = float(np.sort(moves)[-2:].mean())
+    limited = refiner.refine(photo, rough, prior="rough", independent=True, max_move=limit)
+    held = moves > limit
+    np.testing.assert_array_equal(limited.boxes, np.where(held[:, None], rough, free.boxes))
+    np.testing.assert_array_equal(limited.changed, ~held)
+    np.testing.assert_allclose(limited.quality[held], limited.input_quality[held])
+    with pytest.raises(InputError, match="largest move must be a fraction"):
+        refiner.refine(photo, rough, max_move=20)
+
+
+def test_threads_share_a_calls_boxes_and_give_the_same_result(refiner, photo, rough):
+    boxes = np.resize(rough, (11, 4)) + np.arange(11)[:, None]
+    found, expected = Refiner(threads=3).refine(photo, boxes), refiner.refine(photo, boxes)
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)

@@ -41,7 +41,16 @@ def registered_case(backend_class, precision):
         with pytest.raises(BackendError) as failure:  # A backend that says it cannot run must also say why.
             backend_class(BUNDLE, options)
         marks.append(pytest.mark.skip(f"{backend_class.name} cannot run here: {failure.value}"))
-    case = Case(lambda monkeypatch: backend_class(BUNDLE, options), backend_class.device_type, precision)
+
+    def open_backend(monkeypatch):
+        try:
+            return backend_class(BUNDLE, options)
+        except InputError as error:
+            if "no instructions for bf16" not in str(error):
+                raise
+            pytest.skip(str(error))
+
+    case = Case(open_backend, backend_class.device_type, precision)
     return pytest.param(case, id=f"{backend_class.name}-{precision}", marks=marks)
 
 

@@ -17,12 +17,14 @@ def edit_manifest(folder, change):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda m: m.update(format_version=5, graphs=None), "version 5, newer.*upgrade tightbox"),
+        (lambda m: m.update(format_version=6, graphs=None), "version 6, newer.*upgrade tightbox"),
         (lambda m: m.update(format_version="one"), "damaged manifest.json"),
         (lambda m: m.update(task="segment"), "task 'segment'"),
         (lambda m: m.pop("preprocessing"), "has no 'preprocessing'"),
         (lambda m: m["graphs"].pop("head"), "has no 'head'"),
         (lambda m: m["graphs"].pop("closeup"), "has no 'closeup'"),
+        (lambda m: m["graphs"].pop("window_crop"), "has no 'window_crop'"),
+        (lambda m: m["window"].update(context=0.5), "context is 0.5"),
         (lambda m: m["closeup"]["bins"].pop(), "a count for each"),
         (lambda m: m["closeup"]["priors"].pop("default"), "has no 'default'"),
         (lambda m: m["closeup"]["priors"].update(mine={"wild": 1}), "shares must be"),
@@ -65,7 +67,7 @@ def test_a_missing_or_damaged_file(bundle_copy, name, content, words):
 def test_a_graph_in_anothers_place(bundle_copy, photo):
     edit_manifest(bundle_copy, lambda m: m["graphs"].update(encoder=m["graphs"]["head"]))
     with pytest.raises(BundleError, match=r"encoder .* does not fit its manifest\.json"):
-        Refiner(bundle_copy).encode(photo)
+        Refiner(bundle_copy).propose(photo)
 
 
 def test_a_missing_folder(tmp_path):
@@ -74,8 +76,8 @@ def test_a_missing_folder(tmp_path):
 
 
 def test_a_graph_that_will_not_load(bundle_copy, capfd):
-    (bundle_copy / "head.onnx").write_bytes(b"junk")
-    edit_manifest(bundle_copy, lambda m: m["graphs"]["head"].update(sha256=hashlib.sha256(b"junk").hexdigest()))
-    with pytest.raises(BundleError, match="cannot load the head"):
+    (bundle_copy / "window.onnx").write_bytes(b"junk")
+    edit_manifest(bundle_copy, lambda m: m["graphs"]["window"].update(sha256=hashlib.sha256(b"junk").hexdigest()))
+    with pytest.raises(BundleError, match="cannot load the window"):
         Refiner(bundle_copy)
     assert capfd.readouterr() == ("", "")

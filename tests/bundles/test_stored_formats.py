@@ -71,6 +71,14 @@ def test_a_version_4_model_and_a_version_2_prior_give_their_boxes(root, image, s
     np.testing.assert_allclose(found.quality, [0.8819, 0.8056], atol=0.001)
 
 
+def test_a_version_5_model_gives_its_boxes(root, image, stored_as):
+    refiner = open_refiner(root / "tests/stored/v5", stored_as)
+    found = refiner.refine(image, [[44, 33, 106, 107], [90, 30, 140, 100]], iterations=1)
+    expected = [[50.287, 40.514, 99.711, 100.281], [65.424, 37.951, 144.861, 101.597]]
+    np.testing.assert_allclose(found.boxes, expected, atol=0.01)
+    np.testing.assert_allclose(found.quality, [0.8876, 0.7268], atol=0.001)
+
+
 def test_a_version_3_detector_gives_its_detections(root, tiny_backbone, stored_as):
     image = Image.new("RGB", (160, 128), (30, 30, 30))
     image.paste((50, 200, 70), (50, 40, 100, 100))

@@ -13,7 +13,9 @@ each_command = pytest.mark.parametrize("name", sorted(ENTRY_POINTS.names))
 def test_help_lists_every_packages_commands(tightbox):
     listed = tightbox("--help").stdout.split("Commands:")[1]
     names = " ".join(line.split()[0] for line in listed.strip().splitlines())
-    assert names == "build calibrate detect discover doctor evaluate export propose refine refine-dataset train"
+    assert names == (
+        "build calibrate detect discover doctor evaluate export pack propose refine refine-dataset review serve train"
+    )
 
 
 @each_command

@@ -7,13 +7,11 @@ import pytest
 from PIL import Image
 from scipy.stats import spearmanr
 
-from runtime import Scene
-from runtime.backends import BACKENDS, Options
 from runtime.backends import host_image as picture
 from runtime.backends.host_image import HostImage
 from runtime.bundles.graphs import largest_tile
 from runtime.geometry import iou
-from runtime.pipeline.closeup import run_closeup
+from runtime.pipeline.crops import Tiles
 from runtime.pipeline.posterior import slice_means
 from training.data.jitter import jitter
 
@@ -84,28 +82,14 @@ def test_a_tiny_object_in_a_huge_photo_is_refined_as_in_a_small_one_and_only_its
     assert sum(sizes) + peak < huge.size / 3
 
 
-class TileRecorder:
-    batch_size = 8
-
-    def __init__(self, bundle):
-        self.real = BACKENDS["onnxruntime"](bundle, Options(1))
-        self.download = self.real.download
-
-    def run(self, graph, **inputs):
-        self.inputs = inputs
-        return self.real.run(graph, **inputs)
-
-
-def test_fine_stripes_do_not_alias_and_tiles_keep_to_their_limit(refiner):
-    stripes, closeup = np.tile(np.uint8([0, 255]), (2500, 1250)), refiner.bundle.closeup
-    backend = TileRecorder(refiner.bundle)
-    scene = Scene(HostImage(stripes), refiner.bundle.resizing, backend)
-    for side in np.geomspace(3, 1200, 40):
-        box = np.array([[600.3, 600.7, 600.3 + side, 600.7 + side]])
-        run_closeup(scene, closeup, box, box)
-        assert max(backend.inputs["tiles"].shape) <= largest_tile(closeup.size)
-        assert np.ptp(backend.inputs["boxes"][0, ::2]) * closeup.context <= closeup.size * 1.42
-        assert side < 100 or np.ptp(backend.inputs["tiles"]) <= 255 / 3
+def test_fine_stripes_do_not_alias_and_tiles_keep_to_their_limit():
+    stripes = HostImage(np.tile(np.uint8([0, 255]), (2500, 1250)))
+    for side in np.geomspace(3, 1800, 40):
+        window = np.array([[600.3, 600.7, 600.3 + side, 600.7 + side]])
+        tiles = Tiles.cut(stripes, window, crop_size=96)
+        assert max(tiles.pixels.shape) <= largest_tile(96)
+        assert np.ptp(tiles.locate(window)[0, ::2]) <= 96 * 1.42
+        assert side < 140 or np.ptp(tiles.pixels) <= 255 / 3
 
 
 def test_a_kept_reduction_has_the_pixels_of_a_fresh_one():

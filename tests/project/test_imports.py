@@ -17,7 +17,8 @@ LAYERS = {
     "runtime": [
         "cli",
         "__init__",  # It only re-exports, so nothing below may import from it.
-        "cleaning",
+        "review serving fiftyone_plugin packing",
+        "cleaning web",
         "refiner detector session doctor drawing",
         "pipeline",
         "backends",
@@ -37,7 +38,12 @@ LAYERS = {
     ],
 }
 MAX_TOP_LEVEL_FILES = 18
-RUNTIME_DEPENDENCIES = {"PIL", "click", "cuda", "numpy", "onnx", "onnxruntime", "pycuda", "ray", "tqdm", "yaml"}
+RUNTIME_DEPENDENCIES = {
+    *("PIL", "click", "numpy", "tqdm", "yaml"),
+    *("cuda", "onnx", "onnxruntime", "openvino", "pycuda", "ray"),
+    *("fastapi", "fastapi_offline", "prometheus_client", "pydantic", "python_multipart", "starlette", "uvicorn"),
+    "fiftyone",
+}
 
 
 def import_statements(path):

@@ -3,7 +3,7 @@
 import io
 import json
 
-import httpx
+import httpx2
 import numpy as np
 import pytest
 from PIL import Image
@@ -78,7 +78,7 @@ def test_a_bad_request_gets_its_cause_and_changes_nothing(review, client_of):
 
 @pytest.mark.slow
 def test_the_command_is_guarded_and_stops_cleanly(clean, serving):
-    with serving(clean().out, "--token", "secret") as (process, url), httpx.Client(trust_env=False) as client:
+    with serving(clean().out, "--token", "secret") as (process, url), httpx2.Client(trust_env=False) as client:
         assert client.get(f"{url}api").status_code == 401
         client.headers["Authorization"] = "Bearer secret"
         box = f"{url}api/{client.get(f'{url}api').json()['id']}/boxes/0"
