@@ -25,7 +25,7 @@ from .data.source import Source
     type=PATH,
     multiple=True,
     required=True,
-    help="COCO, VOC or YOLO annotations. A detector also takes a CSV of files and labels, or a folder with a "
+    help="Annotations of any format. A detector also takes a CSV of files and labels, or a folder with a "
     "subfolder for each class. Repeat the option for more datasets.",
 )
 @click.option(

@@ -50,7 +50,7 @@ def detect(
 ) -> None:
     """Find and name objects with a trained detector, best first.
 
-    Give one image, a folder of images, or a COCO, VOC or YOLO annotation file, whose boxes are ignored. To try it
+    Give one image, a folder of images, or an annotation file, whose boxes are ignored. To try it
     without training, make a detector of VOC's 20 classes with 'tightbox export ts2c-voc07 --out detector'.
 
     For one image it prints JSON with "boxes" (x1, y1, x2, y2 in pixels), "scores" and "labels". For many, it prints

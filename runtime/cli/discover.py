@@ -16,7 +16,7 @@ from .propose import proposal_options, run_proposals
 def discover(**options: Any) -> None:
     """Find the one main object of each image.
 
-    Give one image, a folder of images, or a COCO, VOC or YOLO annotation file, whose boxes are ignored. Every image
+    Give one image, a folder of images, or an annotation file, whose boxes are ignored. Every image
     gets a box, so an image with no object shows only by its low score.
 
     For one image it prints JSON with "boxes" (x1, y1, x2, y2 in pixels) and "scores". For many, it prints COCO results.

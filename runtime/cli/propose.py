@@ -44,7 +44,7 @@ proposal_options = stacked(
 def propose(top_k: int, **options: Any) -> None:
     """Find likely objects of any kind, best first.
 
-    Give one image, a folder of images, or a COCO, VOC or YOLO annotation file, whose boxes are ignored.
+    Give one image, a folder of images, or an annotation file, whose boxes are ignored.
 
     For one image it prints JSON with "boxes" (x1, y1, x2, y2 in pixels) and "scores". For many, it prints COCO results.
 

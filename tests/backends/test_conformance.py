@@ -127,7 +127,8 @@ def encode(backend, image):
 
 
 def wide_strip(image):
-    return np.tile(image[100:140], (1, 12, 1))
+    """No part repeats, since equal scores could come in any order."""
+    return np.hstack([image[top : top + 40] for top in range(0, 480, 40)])
 
 
 def small_boxes(count, seed=0):

@@ -30,7 +30,7 @@ _DETECTOR_OPTIONS, _REFINER_OPTIONS = ("proposals", "refine"), ("max_boxes", "se
 
 @click.command()
 @click.argument("model", metavar="[MODEL|RESULTS.json]", type=PATH, required=False)
-@click.option("--data", type=PATH, required=True, help="COCO, VOC or YOLO annotations that hold the true boxes.")
+@click.option("--data", type=PATH, required=True, help="Annotations of any format that hold the true boxes.")
 @images_option
 @exif_option
 @click.option(
