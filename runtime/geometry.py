@@ -14,6 +14,9 @@ Rows = NDArray[np.intp]
 Size = tuple[int, int]
 """Width, then height."""
 
+# 1, 2, 3, 4, 6, 8, 12 and so on. There are few, so that boxes of similar size can share one reduced image.
+_FACTORS = np.unique([base << power for base in (1, 3) for power in range(28)])
+
 
 def box_sizes(boxes: Boxes) -> Boxes:
     """Width and height of each box: (..., 4) to (..., 2)."""
@@ -33,7 +36,7 @@ def area(boxes: Boxes) -> Boxes:
 
 def clip(boxes: Boxes, size: Size) -> Boxes:
     """The part of each box that lies inside an image."""
-    return np.clip(boxes, 0, np.array(size * 2, dtype=boxes.dtype))
+    return np.minimum(np.maximum(boxes, 0), np.array(size * 2, boxes.dtype, like=boxes))
 
 
 def pad(boxes: Boxes, margin: float, size: Size) -> Boxes:
@@ -43,13 +46,26 @@ def pad(boxes: Boxes, margin: float, size: Size) -> Boxes:
 
 def rescale(boxes: Boxes, source: tuple[float, float], target: tuple[float, float]) -> Boxes:
     """Where boxes land when their image is resized from `source` to `target`."""
-    return boxes * (np.array(target * 2) / np.array(source * 2)).astype(boxes.dtype)
+    return boxes * (np.array(target * 2, like=boxes) / np.array(source * 2, like=boxes)).astype(boxes.dtype)
 
 
 def relative_to(boxes: Boxes, frames: Boxes) -> Boxes:
     """The boxes in coordinates where each one's frame spans 0 to 1."""
     sizes = box_sizes(frames)
     return (boxes - frames[..., [0, 1, 0, 1]]) / np.concatenate([sizes, sizes], axis=-1)
+
+
+def reduced_regions(
+    windows: Boxes, size: Size, max_side: float, border: int = 0
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The regions and factors for `BackendImage.tiles` that cover these xyxy windows, in an image of this size.
+
+    Each window is reduced until it spans at most `max_side` pixels, and then gets a `border` of reduced pixels.
+    """
+    factors = np.asarray(_FACTORS, like=windows)[np.searchsorted(_FACTORS, box_sizes(windows) / max_side)]
+    low = np.maximum(np.floor(windows[:, :2] / factors) - border, 0)
+    high = np.minimum(np.ceil(windows[:, 2:] / factors) + border, np.ceil(size / factors))
+    return np.concatenate([low, high], axis=1).astype(np.int64), factors
 
 
 def largest_move(given: Boxes, moved: Boxes) -> Floats:

@@ -176,11 +176,12 @@ def tilt_at(tilts: Floats, offsets: Floats) -> Floats:
     """Tilts (K, 4, knots) at offsets (..., K, 4, bins), by straight lines between the knots."""
     place = np.interp(offsets, KNOTS, np.arange(len(KNOTS)))
     below = np.minimum(place.astype(np.intp), len(KNOTS) - 2)
-    kind, side = np.arange(len(tilts))[:, None, None], np.arange(4)[:, None]
-    low, high = tilts[kind, side, below], tilts[kind, side, below + 1]
+    flat = np.asarray(tilts.ravel(), like=offsets)
+    index = below + np.arange(0, tilts.size, len(KNOTS)).reshape(-1, 4, 1)
+    low, high = flat[index], flat[index + 1]
     return low + (high - low) * (place - below)
 
 
 def free_sides(boxes: Boxes, size: Size) -> np.ndarray:
     """(N, 4): false for a side on the image's edge. It was clipped there, and says nothing of its source's habits."""
-    return np.abs(boxes - (0, 0, *size)) > np.tile(box_sizes(boxes), 2) * 1e-3
+    return np.abs(boxes - (0, 0, *size)) > box_sizes(boxes)[..., [0, 1, 0, 1]] * 1e-3

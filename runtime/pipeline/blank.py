@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backends.host_image import BackendImage, reduced_regions
-from ..geometry import Boxes, Floats, Mask, box_sizes
+from ..backends.host_image import BackendImage
+from ..geometry import Boxes, Floats, Mask, box_sizes, reduced_regions
 
 _MARGIN, _MIN_MARGIN_PX = 0.1, 3  # The outline of an object that fills its box lies just outside it.
 _MIN_CELLS, _MAX_CELLS = 6, 20  # Of a thumbnail's side.
 _MIN_CONTRAST, _MAX_NOISE, _MAX_RANGE = 1.5, 12, 80  # In grey levels.
+_PAST_ANY_BEND = 1e4
 
 
 def may_be_blank(tiles: NDArray[np.uint8], boxes: Boxes) -> Mask:
@@ -36,26 +37,35 @@ class Thumbnails(NamedTuple):
     @classmethod
     def of(cls, image: BackendImage, boxes: Boxes) -> Thumbnails:
         margins = np.maximum(box_sizes(boxes) * _MARGIN, _MIN_MARGIN_PX)
-        regions, factors = reduced_regions(boxes + np.hstack([-margins, margins]), image.size, _MAX_CELLS)
-        averaged = np.sqrt(factors.prod(axis=1)).clip(max=4)
+        windows = boxes + np.concatenate([-margins, margins], axis=1)
+        regions, factors = reduced_regions(windows, image.size, _MAX_CELLS)
+        averaged = np.minimum(np.sqrt(factors[:, 0] * factors[:, 1]), 4)
         pixels = image.tiles(regions, factors, _MAX_CELLS + 3)
         return cls(pixels, regions[:, 2:] - regions[:, :2], _MAX_NOISE / averaged)
 
     def find_blank(self) -> Mask:
         """The pixels must be on the host."""
-        extents = self.extents.tolist()
-        cells = (each[:height, :width] for each, (width, height) in zip(self.pixels, extents, strict=True))
-        return np.array(list(map(_is_blank, cells, self.max_noise)))
+        _, height, width, _ = self.pixels.shape
+        large_enough = self.extents.min(axis=1) >= _MIN_CELLS
+        if min(height, width) < _MIN_CELLS:
+            return large_enough
+        widths, heights = (self.extents[:, axis, None, None, None] for axis in (0, 1))
+        columns, rows = np.arange(width), np.arange(height)[:, None]
+        inside = (columns < widths) & (rows < heights)
+        cells = self.pixels.transpose(0, 3, 1, 2).astype(float) * inside
+        # Take away the mean, the gradient across and the gradient down. These three are orthogonal.
+        for trend in (inside.astype(float), (columns - (widths - 1) / 2) * inside, (rows - (heights - 1) / 2) * inside):
+            cells = cells - trend * (_sum_of_cells(cells * trend) / np.maximum(_sum_of_cells(trend * trend), 1))
+
+        # Second differences hold the noise and little of a smooth object. For Gaussian noise their median is 1.65 sigma.
+        bends = np.abs(cells[:, :, 2:] - 2 * cells[:, :, 1:-1] + cells[:, :, :-2])
+        bends = np.where(inside[:, :, 2:], bends, _PAST_ANY_BEND).reshape(-1, 3 * (height - 2) * width)
+        middle = np.maximum(3 * self.extents[:, :1] * (self.extents[:, 1:] - 2), 0) // 2
+        noise = np.minimum(np.take_along_axis(np.sort(bends, axis=1), middle, axis=1)[:, 0] / 1.65, self.max_noise)
+        deviation = np.sqrt((cells * cells).sum(axis=(1, 2, 3)) / (3 * self.extents[:, 0] * self.extents[:, 1]))
+        has_no_outlier = np.abs(cells).max(axis=(1, 2, 3)) <= _MIN_CONTRAST + 7 * noise
+        return large_enough & has_no_outlier & (deviation <= _MIN_CONTRAST / 3 + 1.35 * noise)
 
 
-def _is_blank(thumbnail: NDArray[np.uint8], max_noise: float) -> bool:
-    if min(thumbnail.shape[:2]) < _MIN_CELLS:
-        return False
-    cells = thumbnail - thumbnail.mean(axis=(0, 1))
-    for _ in range(2):  # Take away the gradient down, and then across.
-        ramp = np.arange(len(cells)) - (len(cells) - 1) / 2
-        cells = (cells - ramp[:, None, None] * (ramp @ cells.mean(axis=1) / (ramp @ ramp))).swapaxes(0, 1)
-    # Second differences hold the noise and little of a smooth object. For Gaussian noise their median is 1.65 sigma.
-    bends = np.sort(np.abs(np.diff(cells, 2, axis=0)), axis=None)
-    noise = min(float(bends[len(bends) // 2]) / 1.65, max_noise)
-    return bool(np.abs(cells).max() <= _MIN_CONTRAST + 7 * noise and cells.std() <= _MIN_CONTRAST / 3 + 1.35 * noise)
+def _sum_of_cells(cells: Floats) -> Floats:
+    return cells.sum(axis=(2, 3), keepdims=True)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ..backends import Backend, DeviceTensor
 from ..bundles.graphs import MAX_BATCH_SIZE
 from ..bundles.manifest import Defaults
-from ..geometry import Boxes, Floats, Size, box_sizes, clip, iou
+from ..geometry import Boxes, Floats, Mask, Size, box_sizes, clip, iou
+from .rows import repeat_on_rows
 
 
 def forced(iterations: int) -> Defaults:
@@ -19,38 +21,47 @@ def forced(iterations: int) -> Defaults:
 
 def run_passes(backend: Backend, features: DeviceTensor, boxes: Boxes, size: Size, rule: Defaults) -> Boxes:
     """Move float32 boxes that lie inside the encoder's input, whose size is `size`. Rows never affect each other."""
-    boxes = boxes.copy()
-    rows = box_sizes(boxes).min(axis=1) >= rule.min_side
-    boxes[rows] = iterate(lambda some: run_head(backend, features, some)[0], boxes[rows], size, rule)
-    return boxes
+    active = box_sizes(boxes).min(axis=1) >= rule.min_side
+    return iterate(lambda some: run_head(backend, features, some)[0], boxes, active, size, rule)
+
+
+class _Moving(NamedTuple):
+    boxes: Boxes
 
 
 def iterate(
-    run_pass: Callable[[Boxes], Boxes], boxes: Boxes, size: Size, rule: Defaults, first_pass: Boxes | None = None
+    run_pass: Callable[[Boxes], Boxes],
+    boxes: Boxes,
+    active: Mask,
+    size: Size,
+    rule: Defaults,
+    first_pass: Boxes | None = None,
 ) -> Boxes:
-    """Move each box until it settles. `first_pass` is what `run_pass` gives for `boxes`, if that is already known."""
-    boxes, active = boxes.copy(), np.arange(len(boxes))
-    for number in range(rule.iterations):
-        if not len(active):
-            break
-        moved = clip(run_pass(boxes[active]) if number or first_pass is None else first_pass, size)
+    """Move each active box until it settles. `first_pass` is what `run_pass` gives for `boxes`, if that is known."""
+
+    def settle(before: Boxes, after: Boxes) -> tuple[_Moving, Mask]:
+        after = clip(after, size)
         # A box that was pushed off the image keeps its last position.
-        accepted = (box_sizes(moved).min(axis=1) > 0) & (iou(moved, boxes[active]) < rule.settle_iou)
-        active = active[accepted]
-        boxes[active] = moved[accepted]
-    return boxes
+        accepted = (box_sizes(after).min(axis=1) > 0) & (iou(after, before) < rule.settle_iou)
+        return _Moving(np.where(accepted[:, None], after, before)), accepted
+
+    moving, rounds = _Moving(boxes), rule.iterations
+    if first_pass is not None and rounds:
+        moving, active = settle(boxes, np.where(active[:, None], first_pass, 0))  # No empty box is accepted.
+        rounds -= 1
+    return repeat_on_rows(active, moving, lambda some: settle(some.boxes, run_pass(some.boxes)), rounds).boxes
 
 
 def run_head(
     backend: Backend, features: DeviceTensor, boxes: Boxes, outputs: Sequence[str] = ("refined",)
 ) -> list[Floats]:
     """One pass. Each of the named outputs has a row for each box."""
-    results = [np.empty(boxes.shape if name == "refined" else len(boxes), np.float32) for name in outputs]
 
-    def run_batch(rows: slice) -> None:
+    def run_batch(rows: slice) -> list[Floats]:
         predictions = backend.run("head", features=features, boxes=boxes[rows])
-        for result, each in zip(results, backend.download_all([predictions[name] for name in outputs]), strict=True):
-            result[rows] = each
+        return backend.download_all([predictions[name] for name in outputs])
 
-    backend.in_batches(run_batch, len(boxes), min(2 * backend.batch_size, MAX_BATCH_SIZE))
-    return results
+    batches = backend.in_batches(run_batch, boxes.shape[0], min(2 * backend.batch_size, MAX_BATCH_SIZE))
+    if not batches:
+        return [np.empty((0, 4) if name == "refined" else 0, np.float32) for name in outputs]
+    return [np.concatenate(parts) for parts in zip(*batches, strict=True)]

@@ -37,5 +37,8 @@ def apply_gate(posterior: Posterior, settings: CloseUpSettings, iterations: int 
     # The expected IoU already counts harm to an exact box once. `caution` is how many times it should count in all.
     extra_harm = (settings.caution - 1) * harm + settings.spoil_cost * (harm > SPOILT_IOU_LOSS)
     values = posterior.expected_iou(choices) - posterior.exact * extra_harm
-    values[0] += settings.min_gain
-    return choices[values.argmax(axis=0), np.arange(len(given))]
+    chosen, chosen_value = given, values[0] + settings.min_gain
+    for number, move in enumerate(moves, 1):
+        chosen = np.where((values[number] > chosen_value)[:, None], move, chosen)
+        chosen_value = np.maximum(values[number], chosen_value)
+    return chosen

@@ -1,28 +1,35 @@
 """From a prior and the two stages' outputs to the posterior.
 
 The close-up sees every box where it was given. A box that may be far off is then moved towards its object by the
-first stage, and the close-up sees it again there.
+first stage, and the close-up sees it again there. `Reasoning` is traced into the packed file, so it keeps to the rules
+in rows.py.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ..bundles.manifest import Bundle, CloseUpSettings, Defaults, WindowSettings
-from ..geometry import Boxes, Mask, Rows, box_sizes, iou
-from ..priors import FAR, KINDS, MOVING, Prior, free_sides, tilt_at
-from .closeup import MIN_SIDE, run_closeup
-from .first_stage import forced
-from .posterior import Posterior, inward
+from ..bundles.manifest import Bundle, CloseUpSettings, Defaults
+from ..geometry import Boxes, Floats, Mask, box_sizes, iou
+from ..priors import FAR, KINDS, Prior, free_sides, tilt_at
+from .closeup import MIN_SIDE, CloseUpOutput, run_closeup
+from .first_stage import forced, iterate
+from .posterior import SAMPLES, TINY, Posterior, draw_samples, inward
+from .rows import repeat_on_rows, update_rows
 from .scene import Scene
-from .window import move_on_windows
+from .window import run_pass
 
 _FAR = slice(-len(FAR), None)  # The far kinds come last, both among all kinds and among the moving ones.
+_IS_FAR = np.isin(KINDS, FAR)
+_FAR_SAMPLES = len(FAR) * SAMPLES
 _SCALED = KINDS.index("scaled")
 # A first-stage move that ends at this IoU with its start is as likely from a far box as from any other.
 _NEUTRAL_IOU = 0.8
+_INSIDE_OUT = np.array([1.0, 1, 0, 0])
 
 
 class Inference(NamedTuple):
@@ -42,97 +49,135 @@ def infer(
     iterations: int | None,
 ) -> Inference:
     """For boxes that lie inside the image. With `iterations`, every box gets that many first-stage passes."""
-    settings, defaults, window = bundle.closeup, bundle.defaults, bundle.window
+    settings, window = bundle.closeup, bundle.window
     assert settings is not None
+    closeup = partial(run_closeup, scene, settings)
+    reasoning = Reasoning(scene, bundle, prior, closeup, window and partial(run_pass, scene, window))
     # On a GPU, a pass for every box costs less than a further wait for those that turn out to need it.
-    state = _State(scene, settings, prior, given, neighbours, None if scene.backend.device_type == "cpu" else window)
-    rule = defaults if iterations is None else forced(iterations)
-    if rule.iterations:
-        min_far = settings.min_far if iterations is None else 0
-        # A blank box that seems to be of the wrong size may lie inside a plain object, which a second look will show.
-        rows = np.flatnonzero(state.kinds[:, _FAR].sum(axis=1) + state.kinds[:, _SCALED] * state.blank >= min_far)
-        if window is None:
-            on_map = box_sizes(scene.to_input(given[rows])).min(axis=1) >= defaults.min_side
-            _follow_with_closeup(state, rows[~on_map], rule)
-            rows = rows[on_map]
-        if len(rows):
-            if window is None:
-                moved = scene.move(given[rows], rule)
-            else:
-                first_pass = None if state.first_pass is None else state.first_pass[rows]
-                moved = move_on_windows(scene, window, given[rows], rule, first_pass)
-            state.update_from_first_stage(rows, moved)
-            state.update_from_crop(rows, moved)
+    output = closeup(given, given, neighbours, None if scene.backend.device_type == "cpu" else window)
+    state = reasoning.after_first_crop(given, neighbours, output)
+    if iterations is None:
+        if (may_be_far := reasoning.may_be_far(state)).any():
+            state = reasoning.follow(state, may_be_far, bundle.defaults, output.first_pass)
+    elif iterations:
+        state = reasoning.follow(state, np.ones(len(given), bool), forced(iterations), output.first_pass)
     return Inference(state.posterior(), state.blank, state.no_object)
 
 
-def _follow_with_closeup(state: _State, rows: Rows, rule: Defaults) -> None:
-    """For boxes that are too small for the first stage's feature map, the close-up makes the passes itself."""
-    for _ in range(rule.iterations):
-        if not len(rows):
-            break
-        estimates = state.estimates_if_far(rows)
-        unsettled = iou(estimates, state.crop_boxes[rows, -1]) < rule.settle_iou
-        rows = rows[unsettled]
-        state.update_from_crop(rows, estimates[unsettled])
+def move_on_feature_map(scene: Scene, boxes: Boxes, active: Mask, rule: Defaults) -> Boxes:
+    """`Scene.move` for the active boxes. It skips an inside-out box, which is smaller than any `min_side`."""
+    return np.where(active[:, None], scene.move(np.where(active[:, None], boxes, _INSIDE_OUT), rule), boxes)
 
 
-class _State:
+class State(NamedTuple):
     """What is known so far of some boxes. The kinds' probabilities and the prior always refer to the caller's box."""
+
+    given: Boxes
+    neighbours: Boxes
+    kinds: Floats
+    samples: Boxes
+    """As from `draw_samples`."""
+    crop_boxes: Boxes
+    """Where the close-up last saw each box, or is to see it next. The far kinds' samples come from there."""
+    blank: Mask
+    no_object: Mask
+
+    def posterior(self) -> Posterior:
+        return Posterior.of(self.given, self.kinds, self.samples)
+
+    def estimates_if_far(self) -> Boxes:
+        """Where these boxes would go if they were known to be far off."""
+        kinds = self.kinds[:, -len(FAR) - 1 :]  # The first of these stands in for the exact kind, and has no samples.
+        return Posterior.of(self.given, kinds, self.samples[:, -_FAR_SAMPLES:]).best_estimate()
+
+
+class Reasoning:
+    """The steps from one `State` to the next.
+
+    Args:
+        closeup: `run_closeup`, for crop boxes, the caller's boxes and their neighbours.
+        window_pass: One pass of the window network, or None if the bundle has none.
+    """
 
     def __init__(
         self,
         scene: Scene,
-        settings: CloseUpSettings,
+        bundle: Bundle,
         prior: Prior,
-        given: Boxes,
-        neighbours: Boxes,
-        window: WindowSettings | None = None,
+        closeup: Callable[[Boxes, Boxes, Boxes], CloseUpOutput],
+        window_pass: Callable[[Boxes], Boxes] | None,
     ) -> None:
-        self.scene, self.settings, self.given, self.neighbours = scene, settings, given, neighbours
-        self.free = free_sides(given, scene.size)[:, None, :, None]
-        tilts_at_bins = tilt_at(prior.tilts, settings.bins)
-        # Scaled so that a tilt moves weight within its kind, and does not add weight to it.
-        scale = 1 / (tilts_at_bins * settings.trained[:, None]).sum(axis=2, keepdims=True)
-        self.tilts = prior.tilts * scale
+        assert bundle.closeup is not None
+        self._scene, self._settings, self._min_side = scene, bundle.closeup, bundle.defaults.min_side
+        self._closeup, self._window_pass, self._shares = closeup, window_pass, prior.shares
+        self._tilts, self._tilts_at_bins = _scaled_tilts(prior, bundle.closeup)
 
-        output = run_closeup(scene, settings, given, given, neighbours, window)
-        self.blank, self.no_object, self.first_pass = output.blank, output.blank.copy(), output.first_pass
-        self.sides = output.sides * np.where(self.free, tilts_at_bins * scale, 1)
-        self.kinds = (output.kinds * prior.shares + 1e-60) * settings.known
-        self.kinds[:, 1:] *= self.sides.sum(axis=3).prod(axis=2)
-        self.kinds /= self.kinds.sum(axis=1, keepdims=True)
-        self.crop_boxes = np.repeat(given[:, None], len(MOVING), axis=1)
+    def after_first_crop(self, given: Boxes, neighbours: Boxes, output: CloseUpOutput) -> State:
+        sides = output.sides * np.where(self._free_sides(given), self._tilts_at_bins, 1)
+        kinds = (output.kinds * self._shares + TINY) * self._settings.known
+        kinds = np.concatenate([kinds[:, :1], kinds[:, 1:] * sides.sum(axis=3).prod(axis=2)], axis=1)
+        samples = draw_samples(given, sides, self._settings.bins, self._scene.size)
+        return State(given, neighbours, _normalised(kinds), samples, given, output.blank, output.blank)
 
-    def update_from_first_stage(self, rows: Rows, moved: Boxes) -> None:
-        """The stages were trained apart, so a long first-stage move is separate evidence that a box is far off."""
-        odds = np.exp(self.settings.second_opinion * (_NEUTRAL_IOU - iou(moved, self.given[rows])))
-        self.kinds[rows, _FAR] *= odds[:, None]
-        self.kinds /= self.kinds.sum(axis=1, keepdims=True)
+    def may_be_far(self, state: State) -> Mask:
+        # A blank box that seems to be of the wrong size may lie inside a plain object, which a second look will show.
+        return state.kinds[:, _FAR].sum(axis=1) + state.kinds[:, _SCALED] * state.blank >= self._settings.min_far
 
-    def update_from_crop(self, rows: Rows, crop_boxes: Boxes) -> None:
-        """Run the close-up on new crops, and replace the far kinds' side distributions with what it finds."""
-        is_new = (crop_boxes != self.crop_boxes[rows, -1]).any(axis=1)
-        usable = is_new & (box_sizes(crop_boxes).min(axis=1) >= MIN_SIDE)
-        rows, crop_boxes = rows[usable], crop_boxes[usable]
-        if not len(rows):
-            return
+    def follow(self, state: State, active: Mask, rule: Defaults, first_pass: Boxes | None = None) -> State:
+        """Move the active boxes with the first stage, and look again where they end. `first_pass` is as for `iterate`."""
+        scene, given = self._scene, state.given
+        if self._window_pass is not None:
+            moved = iterate(self._window_pass, given, active, scene.size, rule, first_pass)
+        else:
+            on_map = box_sizes(scene.to_input(given)).min(axis=1) >= self._min_side
+            state, active = self._follow_with_closeup(state, active & ~on_map, rule), active & on_map
+            moved = move_on_feature_map(scene, given, active, rule)
+        # The stages were trained apart, so a long first-stage move is separate evidence that a box is far off.
+        odds = np.exp(self._settings.second_opinion * (_NEUTRAL_IOU - iou(moved, given)))
+        kinds = _normalised(state.kinds * np.where(active[:, None] & _IS_FAR, odds[:, None], 1))
+        state, is_new = _aimed_at(state._replace(kinds=kinds), moved, active)
+        return update_rows(is_new, state, self._after_further_crop)
+
+    def _follow_with_closeup(self, state: State, active: Mask, rule: Defaults) -> State:
+        """For boxes that are too small for the first stage's feature map, the close-up makes the passes itself."""
+
+        def aimed(some: State) -> tuple[State, Mask]:
+            estimates = some.estimates_if_far()
+            return _aimed_at(some, estimates, iou(estimates, some.crop_boxes) < rule.settle_iou)
+
+        first = update_rows(active, state, lambda some: aimed(some)[0])
+        is_new = (first.crop_boxes != state.crop_boxes).any(axis=1)
+        return repeat_on_rows(is_new, first, lambda some: aimed(self._after_further_crop(some)), rule.iterations)
+
+    def _after_further_crop(self, state: State) -> State:
+        """Run the close-up on new crops, and replace the far kinds' samples with what it finds."""
+        given, crop_boxes, bins = state.given, state.crop_boxes, self._settings.bins
         # The bins are offsets from the crop's box, but the prior speaks of offsets from the caller's.
-        given = self.given[rows]
-        positions = crop_boxes[..., None] + inward(crop_boxes)[..., None] * self.settings.bins
+        positions = crop_boxes[..., None] + inward(crop_boxes)[..., None] * bins
         offsets = (positions - given[..., None]) / inward(given)[..., None]
-        tilts = np.where(self.free[rows], tilt_at(self.tilts[_FAR], offsets[:, None]), 1)
-        output = run_closeup(self.scene, self.settings, crop_boxes, given, self.neighbours[rows])
-        self.sides[rows, _FAR] = output.sides[:, _FAR] * tilts
-        self.crop_boxes[rows, _FAR] = crop_boxes[:, None]
-        self.no_object[rows] &= output.blank
+        tilts = np.where(self._free_sides(given), tilt_at(self._tilts[_FAR], offsets[:, None]), 1)
+        output = self._closeup(crop_boxes, given, state.neighbours)
+        found = draw_samples(crop_boxes, output.sides[:, _FAR] * tilts, bins, self._scene.size)
+        samples = np.concatenate([state.samples[:, :-_FAR_SAMPLES], found], axis=1)
+        return state._replace(samples=samples, no_object=state.no_object & output.blank)
 
-    def estimates_if_far(self, rows: Rows) -> Boxes:
-        """Where these boxes would go if they were known to be far off."""
-        kinds = np.hstack([np.zeros((len(rows), 1)), self.kinds[rows, _FAR]])
-        crop_boxes, sides = self.crop_boxes[rows, _FAR], self.sides[rows, _FAR]
-        posterior = Posterior.of(self.given[rows], kinds, crop_boxes, sides, self.settings.bins, self.scene.size)
-        return posterior.best_estimate()
+    def _free_sides(self, given: Boxes) -> Mask:
+        return free_sides(given, self._scene.size)[:, None, :, None]
 
-    def posterior(self) -> Posterior:
-        return Posterior.of(self.given, self.kinds, self.crop_boxes, self.sides, self.settings.bins, self.scene.size)
+
+def _aimed_at(state: State, boxes: Boxes, active: Mask) -> tuple[State, Mask]:
+    """Set the next crop of each active box for which that is new and can be cropped, and say which those are."""
+    is_new = active & (boxes != state.crop_boxes).any(axis=1) & (box_sizes(boxes).min(axis=1) >= MIN_SIDE)
+    return state._replace(crop_boxes=np.where(is_new[:, None], boxes, state.crop_boxes)), is_new
+
+
+def _normalised(kinds: Floats) -> Floats:
+    return kinds / kinds.sum(axis=1, keepdims=True)
+
+
+@lru_cache(maxsize=32)
+def _scaled_tilts(prior: Prior, settings: CloseUpSettings) -> tuple[Floats, Floats]:
+    """A prior's tilts at the knots and at the bins, scaled so that each moves weight within its kind and adds none."""
+    at_bins = tilt_at(prior.tilts, settings.bins)
+    scale = 1 / (at_bins * settings.trained[:, None]).sum(axis=2, keepdims=True)
+    return prior.tilts * scale, at_bins * scale

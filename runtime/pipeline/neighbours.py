@@ -2,7 +2,7 @@
 
 The model is shown each box's nearest neighbours, and mostly splits a clump by itself. The rule here is the guarantee:
 it finds the moves that are still at fault and has them made again. The work follows the number of boxes that overlap,
-not the square of their number.
+not the square of their number. The packed file has a simpler search, and traces the public functions that judge pairs.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..geometry import Boxes, Mask, Rows, area, box_sizes, enlarged, intersection, iou
+from ..geometry import Boxes, Floats, Mask, Rows, area, box_sizes, enlarged, intersection, iou
+from .rows import largest
 
 _DUPLICATE_IOU = 0.5  # Boxes that overlap this much going in may be on one object, and ignore each other.
 _REACH = 1.5  # The model is shown boxes that reach into this multiple of a box.
@@ -22,8 +23,9 @@ _MERGED_IOU = 0.65
 _SWALLOWED, _MIN_BITE = 0.75, 0.2  # Fractions of the neighbour's area that lie inside the box.
 _SMALL = 0.6  # Of the box. A neighbour that is smaller may be nested in it.
 _SHARED_SIDE = 0.12  # Of the box.
-_MAX_RETRIES = 2
-_MAX_AVOIDED = 8  # A retry avoids this many neighbours. Its result is still checked against all of them.
+MAX_RETRIES = 2
+MAX_AVOIDED = 8
+"""A retry avoids this many neighbours. Its result is still checked against all of them."""
 _MAX_PAIRS = 1 << 13  # Compared at once, unless a single box overlaps more.
 
 Allowed = Callable[[Boxes], Mask]
@@ -46,13 +48,17 @@ def nearest_neighbours(boxes: Boxes, others: Boxes, count: int) -> Boxes:
     nearest = np.zeros((len(boxes), count, 4), boxes.dtype)
     if not (len(boxes) and len(others) and count):
         return nearest
-    surroundings = enlarged(boxes, _REACH)
-    for rows, columns in _nearby(surroundings, others):
-        candidates = others[columns]
-        overlaps = iou(surroundings[rows, None], candidates) * (iou(boxes[rows, None], candidates) < _DUPLICATE_IOU)
-        best = np.argsort(-overlaps, axis=1, kind="stable")[:, :count]
-        nearest[rows, : best.shape[1]] = candidates[best] * (np.take_along_axis(overlaps, best, axis=1) > 0)[..., None]
+    for rows, columns in _nearby(enlarged(boxes, _REACH), others):
+        nearest[rows, : len(columns)] = nearest_among(boxes[rows], others[columns], count)
     return nearest
+
+
+def nearest_among(boxes: Boxes, candidates: Boxes, count: int) -> Boxes:
+    """As `nearest_neighbours`, by comparing every pair. With fewer candidates than `count`, there are fewer places."""
+    is_distinct = iou(boxes[:, None], candidates) < _DUPLICATE_IOU
+    overlaps = iou(enlarged(boxes, _REACH)[:, None], candidates) * is_distinct
+    best = largest(overlaps, count)
+    return candidates[best] * (np.take_along_axis(overlaps, best, axis=1) > 0)[..., None]
 
 
 def separate(given: Boxes, refined: Boxes, retry: Retry | None = None) -> Separated:
@@ -70,10 +76,10 @@ def separate(given: Boxes, refined: Boxes, retry: Retry | None = None) -> Separa
         before = boxes.copy()
         for rows, neighbours in found:
             faults[rows] += 1
-            boxes[rows], again = given[rows], faults[rows] <= _MAX_RETRIES
+            boxes[rows], again = given[rows], faults[rows] <= MAX_RETRIES
             if retry is not None and again.any():
                 rows, neighbours = rows[again], neighbours[again]
-                boxes[rows] = retry(rows, _clear_of(given[rows], given[neighbours], before[neighbours]))
+                boxes[rows] = retry(rows, clear_of(given[rows], given[neighbours], before[neighbours]))
         changed = np.concatenate([rows for rows, _ in found])
         near = np.unique(np.concatenate([changed, *(columns for _, columns in _nearby(boxes[changed], boxes))]))
         suspects = near[(boxes[near] != given[near]).any(axis=1)]
@@ -87,12 +93,10 @@ def _find_offenders(given: Boxes, boxes: Boxes, suspects: Rows) -> Iterator[tupl
         return
     offenders = np.array(sorted(faults))
     for places, columns in _nearby(boxes[offenders], boxes):
-        rows, others = offenders[places], boxes[columns]
-        # The neighbours that a box wronged come first, and then those that it covers most.
-        urgency = intersection(boxes[rows, None], others) / np.maximum(area(others), 1e-30)
+        rows, wronged = offenders[places], np.zeros((len(places), len(columns)), bool)
         for place, row in enumerate(rows.tolist()):
-            urgency[place, np.searchsorted(columns, faults[row])] += 1
-        yield rows, columns[np.argsort(-urgency, axis=1, kind="stable")[:, :_MAX_AVOIDED]]
+            wronged[place, np.searchsorted(columns, faults[row])] = True
+        yield rows, columns[largest(urgency(boxes[rows], boxes[columns], wronged), MAX_AVOIDED)]
 
 
 def _find_faults(given: Boxes, boxes: Boxes, suspects: Rows) -> dict[int, list[int]]:
@@ -110,23 +114,38 @@ def _find_faults(given: Boxes, boxes: Boxes, suspects: Rows) -> dict[int, list[i
         # Most of what a box holds is too small to merge with it or to count as swallowed.
         matters = ~_is_small(given[rows], boxes[rows], boxes[others])
         rows, others = rows[matters], others[matters]
-        merges, swallows = _conflicts(given[rows], boxes[rows], given[others], boxes[others])
-        # Of two boxes that merge, the one that went further is at fault. If both took a clump, the other is next.
-        went_further = iou(given[rows], boxes[rows]) <= iou(given[others], boxes[others])
-        at_fault = swallows | (merges & went_further)
+        at_fault = wrongs(given[rows], boxes[rows], given[others], boxes[others])
         rows, others = rows[at_fault], others[at_fault]
-        among_first = np.arange(len(rows)) - np.searchsorted(rows, rows) < _MAX_AVOIDED
+        among_first = np.arange(len(rows)) - np.searchsorted(rows, rows) < MAX_AVOIDED
         for row, other in zip(rows[among_first].tolist(), others[among_first].tolist(), strict=True):
             faults[row].append(other)
     return faults
 
 
-def _clear_of(given: Boxes, neighbours_given: Boxes, neighbours: Boxes) -> Allowed:
+def wrongs(given: Boxes, box: Boxes, other_given: Boxes, other: Boxes) -> Mask:
+    """Whether the move from `given` to `box` is at fault, as it merges with the other box or swallows it."""
+    merges, swallows = _conflicts(given, box, other_given, other)
+    # Of two boxes that merge, the one that went further is at fault. If both took a clump, the other is next.
+    went_further = iou(given, box) <= iou(other_given, other)
+    return (swallows | (merges & went_further)) & ~_is_small(given, box, other)
+
+
+def urgency(boxes: Boxes, others: Boxes, wronged: Mask) -> Floats:
+    """(N, M): which others a box must avoid. Those that it wronged come first, and then those that it covers most."""
+    return intersection(boxes[:, None], others) / np.maximum(area(others), 1e-30) + wronged
+
+
+def reach_into(boxes: Boxes, queries: Boxes) -> Mask:
+    """Whether each box overlaps the smallest box around all the queries."""
+    return ((boxes[:, :2] < queries[:, 2:].max(axis=0)) & (boxes[:, 2:] > queries[:, :2].min(axis=0))).all(axis=1)
+
+
+def clear_of(given: Boxes, neighbours_given: Boxes, neighbours: Boxes) -> Allowed:
     def allowed(candidates: Boxes) -> Mask:
         merges, swallows = _conflicts(
             given[:, None, None], candidates[:, :, None], neighbours_given[:, None], neighbours[:, None]
         )
-        return np.logical_not((merges | swallows).any(axis=2))
+        return ~(merges | swallows).any(axis=2)
 
     return allowed
 
@@ -146,7 +165,7 @@ def _is_nested(given: Boxes, box: Boxes, other_given: Boxes, other: Boxes) -> Ma
     """Whether the other's object may lie in this one's, as a tie in a person. Boxes going in may be far off."""
     shared, other_area = intersection(given, other_given), area(other_given)
     # In a clump of two, each object is one end of the box: it shares three of its sides.
-    is_an_end = (np.abs(other - box) < _SHARED_SIDE * np.tile(box_sizes(box), 2)).sum(axis=-1) >= 3
+    is_an_end = (np.abs(other - box) < _SHARED_SIDE * box_sizes(box)[..., [0, 1, 0, 1]]).sum(axis=-1) >= 3
     half_inside = (shared >= other_area / 2) & ~is_an_end
     return (shared >= _SWALLOWED * other_area) | half_inside | _is_small(given, box, other)
 
@@ -162,9 +181,8 @@ def _nearby(queries: Boxes, boxes: Boxes) -> Iterator[tuple[Rows, Rows]]:
     groups = [(np.arange(len(queries)), np.arange(len(boxes)))]
     while groups:
         rows, columns = groups.pop()
-        some, others = queries[rows], boxes[columns]
-        touching = (others[:, :2] < some[:, 2:].max(axis=0)) & (others[:, 2:] > some[:, :2].min(axis=0))
-        columns = columns[touching.all(axis=1)]
+        some = queries[rows]
+        columns = columns[reach_into(boxes[columns], some)]
         if len(rows) == 1 or len(rows) * len(columns) <= _MAX_PAIRS:
             yield rows, columns
         else:

@@ -13,11 +13,15 @@ import numpy as np
 
 from ..geometry import Boxes, Floats, Mask, Rows, Size, box_sizes, clip, iou
 
-_SAMPLES = 17  # For each kind of error.
+SAMPLES = 17
+"""For each kind of error."""
 # Each side's distribution is cut into 17 slices of equal weight. Sample n takes slices 1n, 4n, 7n and 10n (mod 17)
 # of its four sides, so that their errors are nearly uncorrelated.
-_SLICES = (np.arange(_SAMPLES)[:, None] * np.array([1, 4, 7, 10]) + np.array([0, 6, 3, 11])) % _SAMPLES
+_SLICES = (np.arange(SAMPLES)[:, None] * np.array([1, 4, 7, 10]) + np.array([0, 6, 3, 11])) % SAMPLES
+_SLICE_QUANTILES = np.linspace(0, 1, SAMPLES + 1)
 _MIDDLE_QUANTILES = np.array([0.35, 0.65])
+TINY = 1e-30
+"""It keeps a sum of probabilities above 0. It must fit float32, in which the packed file computes."""
 
 
 def inward(boxes: Boxes) -> Boxes:
@@ -28,10 +32,24 @@ def inward(boxes: Boxes) -> Boxes:
 
 def slice_means(values: Floats, weights: Floats, quantiles: Floats) -> Floats:
     """The mean of sorted, weighted values between each pair of neighbouring quantiles, along the last axis."""
-    cumulative = np.cumsum(weights, axis=-1)
-    total, starts = cumulative[..., -1:], cumulative - weights
-    weight_below = (quantiles[:, None] * total[..., None] - starts[..., None, :]).clip(0, weights[..., None, :])
-    return np.diff((weight_below @ values[..., None])[..., 0], axis=-1) / (np.diff(quantiles) * total)
+    cumulative = weights.cumsum(axis=-1)
+    gaps = values[..., 1:] - values[..., :-1]
+    # A mean is the first value, plus each gap times the fraction of the slice that lies above that gap.
+    above = np.maximum(quantiles[:, None], (cumulative[..., :-1] / cumulative[..., -1:])[..., None, :])
+    sums = (above @ gaps[..., None])[..., 0]
+    return values[..., :1] + (sums[..., 1:] - sums[..., :-1]) / (quantiles[1:] - quantiles[:-1])
+
+
+def draw_samples(crop_boxes: Boxes, sides: Floats, bins: Floats, size: Size) -> Boxes:
+    """(N, K * SAMPLES, 4): where the true box may lie, for each of K kinds of error in turn.
+
+    Args:
+        crop_boxes: (N, 4), the boxes that the close-up was centred on.
+        sides: (N, K, 4, bins), each side's distribution over `bins`, which are offsets from that box.
+    """
+    slices = slice_means(bins, sides, _SLICE_QUANTILES).reshape(-1, sides.shape[1], 4 * SAMPLES)
+    offsets = slices[..., _SLICES + SAMPLES * np.arange(4)].reshape(-1, sides.shape[1] * SAMPLES, 4)
+    return clip(crop_boxes[:, None] + offsets * inward(crop_boxes)[:, None], size)
 
 
 @dataclass(frozen=True)
@@ -46,19 +64,10 @@ class Posterior:
     """(N, S), each row summing to 1."""
 
     @classmethod
-    def of(cls, given: Boxes, kinds: Floats, crop_boxes: Boxes, sides: Floats, bins: Floats, size: Size) -> Posterior:
-        """Draw the samples.
-
-        Args:
-            kinds: (N, 1 + K), the probabilities of the exact kind and of K moving kinds.
-            crop_boxes: (N, K, 4), the box that the close-up was centred on for each moving kind.
-            sides: (N, K, 4, bins), each side's distribution over `bins`, which are offsets from that box.
-        """
-        slices = slice_means(bins, sides, np.linspace(0, 1, _SAMPLES + 1))
-        samples = crop_boxes[:, :, None] + slices[:, :, np.arange(4), _SLICES] * inward(crop_boxes)[:, :, None]
-        weights = np.repeat(kinds[:, 1:] + 1e-30, _SAMPLES, axis=1)
-        inside = clip(samples.reshape(len(given), -1, 4), size)
-        return cls(given, kinds[:, 0], inside, weights / weights.sum(axis=1, keepdims=True))
+    def of(cls, given: Boxes, kinds: Floats, samples: Boxes) -> Posterior:
+        """`kinds` is (N, 1 + K), the probabilities of the exact kind and of the K kinds that `draw_samples` drew."""
+        weights = kinds[:, 1 + np.arange(samples.shape[1]) // SAMPLES] + TINY
+        return cls(given, kinds[:, 0], samples, weights / weights.sum(axis=1, keepdims=True))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Posterior]) -> Posterior:
@@ -72,7 +81,7 @@ class Posterior:
         kept = self.weights * allowed
         not_exact = (1 - self.exact) * kept.sum(axis=1)
         weights = np.where(allowed.any(axis=1, keepdims=True), kept, self.weights)
-        exact = 1 - not_exact / np.maximum(self.exact + not_exact, 1e-300)
+        exact = 1 - not_exact / np.maximum(self.exact + not_exact, TINY)
         return Posterior(self.given, exact, self.samples, weights / weights.sum(axis=1, keepdims=True))
 
     def best_estimate(self) -> Boxes:

@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 
-from ..backends import DeviceTensor
-from ..bundles.manifest import Defaults, WindowSettings
+from ..backends import Backend, DeviceTensor
+from ..bundles.manifest import WindowSettings
 from ..geometry import Boxes, box_sizes, clip, enlarged, relative_to
 from .crops import Tiles
-from .first_stage import iterate
 from .scene import Scene
 
 
-def move_on_windows(
-    scene: Scene, settings: WindowSettings, boxes: Boxes, rule: Defaults, first_pass: Boxes | None = None
-) -> Boxes:
-    """The first stage's passes, for boxes that lie inside the image. `first_pass` is its result, if that is known."""
-    return iterate(partial(_run_pass, scene, settings), boxes, scene.size, rule, first_pass)
+def run_pass(scene: Scene, settings: WindowSettings, boxes: Boxes) -> Boxes:
+    """One pass of the first stage, for one or more boxes that lie inside the image."""
+    backend = scene.backend
+
+    def run_batch(rows: slice) -> Boxes:
+        return backend.download(start_pass(scene, settings, boxes[rows]))
+
+    refined = np.concatenate(backend.in_batches(run_batch, len(boxes), backend.batch_size))
+    return finish_pass(boxes, refined, settings, scene.size)
 
 
 def start_pass(scene: Scene, settings: WindowSettings, boxes: Boxes) -> DeviceTensor:
     """One pass for one batch, without waiting for it. Download the result, and give it to `finish_pass`."""
     windows = windows_around(boxes, settings, scene.size)
-    crops = Tiles.cut(scene.image, windows, settings.size).crop(scene.backend, "window_crop", windows, context=1)
-    on_crops = (relative_to(boxes, windows) * settings.size).astype(np.float32)
-    return scene.backend.run("window", crops=crops, boxes=on_crops)["refined"]
+    return run_on_tiles(scene.backend, Tiles.cut(scene.image, windows, settings.size), windows, boxes)
+
+
+def run_on_tiles(backend: Backend, tiles: Tiles, windows: Boxes, boxes: Boxes) -> DeviceTensor:
+    crops = tiles.crop(backend, "window_crop", windows, context=1)
+    on_crops = (relative_to(boxes, windows) * tiles.crop_size).astype(np.float32)
+    return backend.run("window", crops=crops, boxes=on_crops)["refined"]
 
 
 def finish_pass(boxes: Boxes, refined: Boxes, settings: WindowSettings, size: tuple[int, int]) -> Boxes:
@@ -37,13 +42,3 @@ def finish_pass(boxes: Boxes, refined: Boxes, settings: WindowSettings, size: tu
 
 def windows_around(boxes: Boxes, settings: WindowSettings, size: tuple[int, int]) -> Boxes:
     return clip(enlarged(boxes, settings.context), size)
-
-
-def _run_pass(scene: Scene, settings: WindowSettings, boxes: Boxes) -> Boxes:
-    backend = scene.backend
-
-    def run_batch(rows: slice) -> Boxes:
-        return backend.download(start_pass(scene, settings, boxes[rows]))
-
-    refined = np.concatenate(backend.in_batches(run_batch, len(boxes), backend.batch_size))
-    return finish_pass(boxes, refined, settings, scene.size)
