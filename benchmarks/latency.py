@@ -1,292 +1,318 @@
-"""Time a refiner or a detector on every backend that runs here, beside the same model in eager PyTorch.
+"""Profile a refiner or a detector as you deploy it: latency, throughput, memory, start-up and the time in each stage.
 
-It tries each image size with each number of random boxes, and reports the time of each stage and the peak memory. It
-needs no dataset.
+Give your own images and boxes with --annotations, or with --image and --box. Otherwise it times random boxes on a
+sample image. It needs only the extra for your backend, such as [cpu].
+
+Without --backend, it times every backend that works here, and the same model in PyTorch if that is installed.
 
 \b
 Example:
-  python benchmarks/latency.py --size 640x480 --boxes 1 --boxes 10
+  python benchmarks/latency.py --annotations examples/data/annotations.json --concurrency 1 --concurrency 4
 """
 
 from __future__ import annotations
 
 import multiprocessing
+import subprocess
 import sys
-import time
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from functools import cache
+from functools import partial
+from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 import numpy as np
-from harness import script
+from harness import latency_worker, script
 from harness.cases import SEARCH_MAX_SIDE
-from harness.measuring import resident_megabytes
-from harness.models import DETECTOR_WEIGHTS, REFINER_WEIGHTS, is_detector, model_class, open_model, working_backends
-from harness.reporting import format_cell, machine, print_table, save_json
-from harness.workload import as_jpeg, random_boxes, sample_images
-from PIL.Image import Image
+from harness.latency_inputs import SAMPLE_IMAGE, Workload, image_sets, of_dataset, with_given_boxes, with_random_boxes
+from harness.latency_report import Row, plot, show
+from harness.latency_worker import COMPILED, EAGER, PYTORCH_BACKENDS, Opened, Round, Subject
+from harness.measuring import resident_megabytes, seconds_for
+from harness.models import is_detector
+from harness.reporting import machine, save_json
 from tqdm import tqdm
 
-from runtime import Detector, Refiner
+from runtime import BundleError, InputError, TightboxError
 from runtime.backends import BACKENDS
+from runtime.bundles.graphs import ALL_PRECISIONS
 from runtime.cli.main import run
-from runtime.cli.options import PATH
-from runtime.errors import require_extra
-from runtime.geometry import Boxes, Size
+from runtime.cli.options import PATH, device_option, engines_option
+from runtime.cli.refine import _parse_box
+from runtime.datasets import read_dataset
+from runtime.geometry import Size
+from runtime.gpu import has_nvidia_driver
+from runtime.inputs.box_formats import BoxForm
 from runtime.inputs.images import read_image
 
-EAGER, COMPILED = "pytorch", "torch.compile"
-WARM_UP_REPEATS = 3
-REPEATS_PER_ROUND = 5
-Row = dict[str, Any]
-
-# For a refiner and for a detector, the last ratio in the table: its JSON key, its heading and its meaning.
-_RATIOS = {
-    "refine": (
-        "further_pass_share",
-        "further pass",
-        "further pass: the time of a second pass, as a fraction of encoding plus the first pass.",
-    ),
-    "detect": (
-        "search_share",
-        "of search",
-        "of search: the time of a call with its own proposals, as a fraction of Selective Search alone.",
-    ),
-}
+SIZES, BOX_COUNTS = ((640, 480), (1920, 1080), (4000, 3000)), (1, 10, 100)
+SECONDS_PER_ROW = 3
+MIN_REPEATS, MAX_ROUNDS = 3, 5
 
 
-class Subject(NamedTuple):
-    """What one process times."""
+class Worker(NamedTuple):
+    """A process with one subject's model open in it."""
 
-    label: str
-    """One of our backends, as in "tensorrt fp16". Or PyTorch, as in "pytorch" and "torch.compile cuda"."""
-    model: Path | None
-    checkpoint: str | None
-    threads: int
+    subject: Subject
+    opened: Opened
+    process: ProcessPoolExecutor
 
-
-def device_type(label: str) -> str:
-    name, _, variant = label.partition(" ")
-    return BACKENDS[name].device_type if name in BACKENDS else variant or "cpu"
+    def call(self, function: Any, *args: Any) -> Any:
+        return self.process.submit(function, *args).result()
 
 
-@cache
-def open_subject(subject: Subject) -> Refiner | Detector:
-    name = subject.label.partition(" ")[0]
-    if name in BACKENDS:
-        return open_model(model_class(subject.model), subject.model, subject.label, subject.threads)
-    with require_extra("train"):
-        import torch
-
-        from export.torch_backend import torch_detector, torch_refiner
-        from training.ts2c.checkpoint import load_detector
-    torch.set_num_threads(subject.threads)
-    device, compiled = device_type(subject.label), name == COMPILED
-    if subject.model and is_detector(subject.model):
-        weights = load_detector(subject.checkpoint or DETECTOR_WEIGHTS)
-        return torch_detector(subject.model, weights, device, compiled, subject.threads)
-    return torch_refiner(subject.model, subject.checkpoint or REFINER_WEIGHTS, device, compiled)
+def list_backends(precisions: Sequence[str], compiled: bool) -> list[tuple[str, str]]:
+    """Each backend that seems to be installed, in each of its precisions or in those of them that were asked for."""
+    offered = {name: backend.precisions for name, backend in BACKENDS.items() if backend.is_available()}
+    if find_spec("torch"):
+        devices = ("", "-cuda") if has_nvidia_driver() else ("",)
+        offered |= {name + device: ("fp32",) for name in (EAGER, COMPILED)[: 1 + compiled] for device in devices}
+    if missing := [name for name in (*BACKENDS, EAGER) if name not in offered]:
+        print(f"Not available here: {', '.join(missing)}", file=sys.stderr)
+    return [(name, each) for name in offered for each in offered[name] if not precisions or each in precisions]
 
 
-def refiner_stages(refiner: Refiner, image: Image, boxes: Boxes) -> Iterator[str]:
-    """Run each stage, then yield its name.
+def start_workers(subjects: Sequence[Subject], named: bool, stack: ExitStack) -> list[Worker]:
+    """One after another, so that each one's start-up is timed alone. If the user `named` them, each must open."""
+    workers: dict[tuple[str, str], Worker] = {}
+    for subject in subjects:
+        process = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+        try:
+            opened = process.submit(latency_worker.open_model, subject).result()
+        except TightboxError as error:
+            if named or isinstance(error, BundleError):
+                raise
+            print(f"Leaving out {subject.backend} {subject.precision}: {error}", file=sys.stderr)
+            process.shutdown()
+        else:  # "auto" may turn out to be one of the others.
+            workers.setdefault((opened.backend, opened.precision), Worker(subject, opened, process))
+    if not named and not any(backend in BACKENDS for backend, _ in workers):
+        raise TightboxError("no backend works here with these options; run 'tightbox doctor' to see what does")
+    return list(workers.values())
 
-    The forced passes time the model alone, so they leave out the rule for neighbours. The last stage is what a user
-    waits for: one default call on the decoded image.
-    """
-    scene = refiner.encode(image)
-    yield "encode"
-    for passes, name in ((1, "1 pass"), (2, "2 passes")):
-        refiner.refine(scene, boxes, iterations=passes, independent=True)
-        yield name
-    refiner.refine(image, boxes)
-    yield "refine"
+
+def time_calls(workers: Sequence[Worker], concurrency: int, repeats: int | None) -> list[list[Round]]:
+    """Each worker's rounds. The workers take turns, so that a change in the machine's load affects them all alike."""
+    plans = []
+    for worker in workers:
+        _, warm = (worker.call(latency_worker.time_round, concurrency, 1) for _ in range(2))
+        total = repeats or max(MIN_REPEATS, round(SECONDS_PER_ROW / warm.seconds))
+        plans.append([len(part) for part in np.array_split(range(total), MAX_ROUNDS)])
+    rounds: list[list[Round]] = [[] for _ in workers]
+    for turn in range(MAX_ROUNDS):
+        for worker, plan, done in zip(workers, plans, rounds, strict=True):
+            if plan[turn]:
+                done.append(worker.call(latency_worker.time_round, concurrency, plan[turn]))
+    return rounds
 
 
-def detector_stages(detector: Detector, image: Image, boxes: Boxes) -> Iterator[str]:
-    """Run each stage, then yield its name. Selective Search is timed as what the detector's own proposals replace."""
+def measure(
+    workers: Sequence[Worker], workload: Workload, concurrencies: Sequence[int], repeats: int | None
+) -> Iterator[Row]:
+    """A row for each concurrency and worker. The workers have the workload loaded."""
+    stages: dict[Subject, dict[str, float]] = {}
+    for concurrency in concurrencies:
+        rows = []
+        for worker, rounds in zip(workers, time_calls(workers, concurrency, repeats), strict=True):
+            milliseconds = np.concatenate([each.call_seconds for each in rounds]) * 1e3
+            if worker.subject not in stages:
+                one_round = len(rounds[0].call_seconds) // (concurrency * len(workload.images))
+                stages[worker.subject] = worker.call(latency_worker.stage_milliseconds, worker.subject, one_round)
+            rows.append(
+                {
+                    "backend": worker.opened.backend,
+                    "precision": worker.opened.precision,
+                    "device": worker.opened.device_type,
+                    "size": workload.size,
+                    "images": len(workload.images),
+                    "boxes": workload.box_count,
+                    "concurrency": concurrency,
+                    "calls": len(milliseconds),
+                    "median_ms": float(np.median(milliseconds)),
+                    "p99_ms": float(np.percentile(milliseconds, 99, method="higher")),
+                    "calls_per_second": len(milliseconds) / sum(each.seconds for each in rounds),
+                    "peak_mb": worker.call(resident_megabytes, True),
+                    "stages_ms": stages[worker.subject],
+                }
+            )
+        yield from with_speed_over_pytorch(rows)
+
+
+def with_speed_over_pytorch(rows: Sequence[Row]) -> Iterator[Row]:
+    """Each row is compared with eager PyTorch on the same type of device, if that was timed."""
+    eager = {row["device"]: row["median_ms"] for row in rows if row["backend"] in (EAGER, f"{EAGER}-cuda")}
+    for row in rows:
+        yield row | {"speed_over_pytorch": eager[row["device"]] / row["median_ms"] if row["device"] in eager else None}
+
+
+def start_up_row(worker: Worker, first_call_seconds: float) -> Row:
+    """The worker has imported this script too, so a plain interpreter times the import."""
+    program = "import time; start = time.perf_counter(); import runtime; print(time.perf_counter() - start)"
+    import_seconds = float(
+        subprocess.run([sys.executable, "-P", "-c", program], capture_output=True, check=True).stdout
+    )
+    parts = {"import_ms": import_seconds, "open_ms": worker.opened.seconds, "first_call_ms": first_call_seconds}
+    times = {name: seconds * 1e3 for name, seconds in (parts | {"total_ms": sum(parts.values())}).items()}
+    return {"backend": worker.opened.backend, "precision": worker.opened.precision, **times}
+
+
+def selective_search_milliseconds(workload: Workload) -> float | None:
+    """On the first image. It is what a detector's own proposals replace."""
+    if not find_spec("cv2"):
+        print('Leaving out Selective Search: it needs pip install "tightbox[bench]"', file=sys.stderr)
+        return None
     from training.data.selective_search import search
 
-    small = image.copy()
-    small.thumbnail((SEARCH_MAX_SIDE, SEARCH_MAX_SIDE))
-    search(small)
-    yield "Selective Search"
-    detector.detect(image)
-    yield "detect, own proposals"
-    detector.detect(image, proposals=boxes)
-    yield "detect"
+    image = read_image(workload.images[0].path)
+    image.thumbnail((SEARCH_MAX_SIDE, SEARCH_MAX_SIDE))
+    return float(np.median([seconds_for(partial(search, image)) for _ in range(MIN_REPEATS)])) * 1e3
 
 
-def time_round(subject: Subject, jpeg: bytes, boxes: Boxes, repeats: int) -> list[dict[str, float]]:
-    """For each repeat, the milliseconds of each stage. Every backend waits for its device, so GPU time is included."""
-    model, times = open_subject(subject), []
-    for _ in range(WARM_UP_REPEATS + repeats):
-        start = time.perf_counter()
-        image = read_image(jpeg)
-        ends = {"decode": time.perf_counter()}
-        stages: Any = detector_stages if isinstance(model, Detector) else refiner_stages
-        for stage in stages(model, image, boxes):
-            ends[stage] = time.perf_counter()
-        milliseconds = np.diff([start, *ends.values()]) * 1e3
-        times.append(dict(zip(ends, milliseconds.tolist(), strict=True)))
-    return times[WARM_UP_REPEATS:]
-
-
-def whole_call(row: Row) -> str:
-    """The name of the last stage, which is one whole call: "refine" or "detect"."""
-    return list(row["ms"])[-1]
-
-
-def measure(subjects: list[Subject], size: Size, jpeg: bytes, counts: list[int], repeats: int) -> Iterator[Row]:
-    """A row for each subject and number of boxes.
-
-    Each subject has its own process, so that its peak memory is its own. They run alternately, a few repeats at a time,
-    so that a change in the machine's load affects all of them alike.
-    """
-    with ExitStack() as stack:
-        spawn = multiprocessing.get_context("spawn")
-        processes = {subject: stack.enter_context(ProcessPoolExecutor(1, spawn)) for subject in subjects}
-        for count in counts:
-            boxes = random_boxes(count, size, np.random.default_rng(count))
-            times: dict[Subject, list[dict[str, float]]] = {subject: [] for subject in subjects}
-            for done in range(0, repeats, REPEATS_PER_ROUND):
-                this_round = min(REPEATS_PER_ROUND, repeats - done)
-                for subject, process in processes.items():
-                    times[subject] += process.submit(time_round, subject, jpeg, boxes, this_round).result()
-            for subject, process in processes.items():
-                table = [list(each.values()) for each in times[subject]]
-                medians, p95s = np.percentile(table, [50, 95], axis=0).tolist()
-                stages = zip(times[subject][0], medians, p95s, strict=True)
-                yield {
-                    "backend": subject.label,
-                    "size": "{}x{}".format(*size),
-                    "boxes": count,
-                    "ms": {stage: {"median": median, "p95": p95} for stage, median, p95 in stages},
-                    "peak_mb": process.submit(resident_megabytes, peak=True).result(),
-                }
-
-
-def add_ratios(rows: list[Row]) -> None:
-    """Speed is compared with eager PyTorch on the same type of device. It is None if PyTorch cannot use that device."""
-    medians = {(row["backend"], row["size"], row["boxes"]): row["ms"][whole_call(row)]["median"] for row in rows}
-    for row in rows:
-        median = {stage: each["median"] for stage, each in row["ms"].items()}
-        eager_label = f"{EAGER} cuda" if device_type(row["backend"]) == "cuda" else EAGER
-        eager = medians.get((eager_label, row["size"], row["boxes"]))
-        row["speed_over_pytorch"] = eager and eager / median[whole_call(row)]
-        if "refine" in median:
-            row["further_pass_share"] = (median["2 passes"] - median["1 pass"]) / (median["encode"] + median["1 pass"])
-        else:
-            row["search_share"] = median["detect, own proposals"] / median["Selective Search"]
-
-
-def show(rows: list[Row]) -> None:
-    ratio, heading, meaning = _RATIOS[whole_call(rows[0])]
-    print_table(
-        "Milliseconds: median (95th percentile)",
-        ["size", "boxes", "backend", *rows[0]["ms"], "speed", heading, "peak MB"],
-        (
-            [
-                *(row[key] for key in ("size", "boxes", "backend")),
-                *("{median:.1f} ({p95:.1f})".format(**each) for each in row["ms"].values()),
-                f"{row['speed_over_pytorch']:.1f}x" if row["speed_over_pytorch"] else "",
-                f"{row[ratio]:.2f}",
-                format_cell(row["peak_mb"], ".0f"),
-            ]
-            for row in rows
-        ),
-    )
-    print("\nspeed: how many times faster than eager PyTorch a whole call is.", meaning, sep="\n")
-
-
-def plot(rows: list[Row], path: Path) -> None:
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import LogLocator
-
-    sizes, backends = (list(dict.fromkeys(row[key] for row in rows)) for key in ("size", "backend"))
-    figure = Figure(figsize=(1.5 + 3.2 * len(sizes), 3.6), layout="constrained")
-    panels = figure.subplots(1, len(sizes), sharey=True, squeeze=False)[0]
-    for panel, size in zip(panels, sizes, strict=True):
-        for backend in backends:
-            line = [row for row in rows if (row["size"], row["backend"]) == (size, backend)]
-            counts = [row["boxes"] for row in line]
-            median, p95 = ([row["ms"][whole_call(row)][key] for row in line] for key in ("median", "p95"))
-            panel.loglog(counts, median, marker="o", label=backend)
-            panel.fill_between(counts, median, p95, alpha=0.25)
-        panel.set(title=size, xlabel="boxes")
-        panel.grid(alpha=0.3)
-        for axis in (panel.xaxis, panel.yaxis):
-            axis.set_major_formatter("{x:g}")
-        panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        panel.minorticks_off()
-    panels[0].set_ylabel(f"{whole_call(rows[0])}, ms (median to p95)")
-    panels[0].legend()
-    figure.savefig(path, dpi=110)
+def make_workloads(
+    scratch: Path,
+    annotations: Path | None,
+    image_folder: Path | None,
+    limit: int,
+    paths: Sequence[Path],
+    box_texts: Sequence[str],
+    sizes: Sequence[Size],
+    counts: Sequence[int],
+) -> list[Workload]:
+    if annotations:
+        if paths or box_texts or sizes or counts:
+            raise click.UsageError("--annotations gives the images and boxes; drop --image, --box, --size and --boxes")
+        samples = [sample for sample in read_dataset(annotations, image_folder) if len(sample.boxes)][:limit]
+        if not samples:
+            raise InputError(f"{str(annotations)!r} has no boxes; time random ones with --image FILE")
+        return [of_dataset(samples, scratch)]
+    if image_folder:
+        raise click.UsageError("--images is the folder for --annotations; give that too, or name a file with --image")
+    if box_texts and (not paths or sizes or counts):
+        raise click.UsageError("--box is in the pixels of your own image; give --image, and no --size or --boxes")
+    sets = list(image_sets(paths or [SAMPLE_IMAGE], sizes or (() if paths else SIZES), scratch))
+    if box_texts:
+        return [with_given_boxes(sets[0], BoxForm("xyxy", "pixels").read([_parse_box(text) for text in box_texts]))]
+    return [with_random_boxes(images, count) for images in sets for count in sorted({*(counts or BOX_COUNTS)})]
 
 
 def parse_size(text: str) -> Size:
-    width, height = map(int, text.lower().split("x"))
-    if min(width, height) < 1:
-        raise ValueError(f"{text} has no pixels")
-    return width, height
+    width, _, height = text.lower().partition("x")
+    if not (width.isdecimal() and height.isdecimal() and int(width) and int(height)):
+        raise click.BadParameter(f"{text!r} is not a size; write it like 640x480")
+    return int(width), int(height)
 
 
 @script.command(__doc__)
-@script.model_option
-@script.checkpoint_option
-@click.option("--image", type=PATH, help="The image, which is resized to each --size. Default: a sample image.")
+@click.option("--annotations", type=PATH, help="Your images and boxes, in a format that refine-dataset reads.")
+@click.option("--images", "image_folder", type=PATH, help="The image folder, if it is not beside --annotations.")
+@script.limit_option("--annotations", default=20)
+@click.option("--image", "paths", type=PATH, multiple=True, help="An image of your own. Repeat for more.")
+@click.option(
+    "--box", "box_texts", metavar="X1,Y1,X2,Y2", multiple=True, help="A box on --image, in pixels. Repeat for more."
+)
 @click.option(
     "--size",
     "sizes",
     type=parse_size,
     metavar="WxH",
     multiple=True,
-    default=["640x480", "1920x1080", "4000x3000"],
-    help="An image size to time. Repeat for more.",
+    help="Resize the image to this. Repeat for more. Default: 640x480, 1920x1080 and 4000x3000, or --image's own size.",
 )
 @click.option(
     "--boxes",
     "counts",
     type=click.IntRange(1),
     multiple=True,
-    default=[1, 10, 100],
-    help="A number of boxes to time. Repeat for more.",
+    help="A number of random boxes to time. Repeat for more. Default: 1, 10 and 100.",
 )
-@click.option("--repeats", type=click.IntRange(1), default=20, help="How many times each case is timed.")
-@click.option("--compile", "compiled", is_flag=True, help="Time torch.compile too. It takes minutes to start.")
+@click.option("--decoded", is_flag=True, help="Pass each image as an array, as from a camera. Default: as its path.")
+@click.option(
+    "--backend",
+    "backends",
+    type=click.Choice(["auto", *BACKENDS, *PYTORCH_BACKENDS]),
+    metavar="NAME",
+    multiple=True,
+    help=f"Time only this backend: auto, {', '.join([*BACKENDS, *PYTORCH_BACKENDS])}. Repeat for more.",
+)
+@click.option(
+    "--precision",
+    "precisions",
+    type=click.Choice(ALL_PRECISIONS),
+    multiple=True,
+    help="Time only this precision. Repeat for more. Default: all, or with --backend, the one that it would choose.",
+)
+@click.option(
+    "--concurrency",
+    "concurrencies",
+    type=click.IntRange(1, 256),
+    multiple=True,
+    default=[1],
+    help="How many threads call the model at once. Repeat for more.",
+)
 @script.threads_option
-@script.out_option("latency.json and latency.png")
+@device_option
+@engines_option
+@script.model_option
+@script.checkpoint_option
+@click.option("--compile", "compiled", is_flag=True, help="Time torch.compile too. It takes minutes to start.")
+@click.option(
+    "--repeats",
+    type=click.IntRange(1),
+    help=f"How often each thread's call on each image is timed. Default: enough for {SECONDS_PER_ROW} seconds a row.",
+)
+@script.out_option("latency.json and, if matplotlib is installed, latency.png")
 def main(
+    decoded: bool,
+    backends: tuple[str, ...],
+    precisions: tuple[str, ...],
+    concurrencies: tuple[int, ...],
+    threads: int,
+    device: int,
+    engines: Path | None,
     model: Path | None,
     checkpoint: str | None,
-    image: Path | None,
-    sizes: tuple[Size, ...],
-    counts: tuple[int, ...],
-    repeats: int,
     compiled: bool,
-    threads: int,
+    repeats: int | None,
     out: Path,
+    **inputs: Any,
 ) -> None:
-    with require_extra("bench"):
-        import matplotlib  # noqa: F401  (If it is missing, fail now and not after minutes of timing.)
-    original = sample_images()[0] if image is None else read_image(image)
-    rows: list[Row] = []
-    with require_extra("train"):
-        import torch
-    devices = ["", " cuda"] if torch.cuda.is_available() else [""]
-    peers = [peer + device for peer in ([EAGER, COMPILED] if compiled else [EAGER]) for device in devices]
-    subjects = [Subject(label, model, checkpoint, threads) for label in (*working_backends(model), *peers)]
-    for size in tqdm(sizes, disable=None):
-        rows += measure(subjects, size, as_jpeg(original, size), sorted(counts), repeats)
-    add_ratios(rows)
-    print(f"{threads} threads on {machine()}")
-    show(rows)
-    save_json(out / "latency.json", {"threads": threads, "repeats": repeats, "rows": rows})
-    plot(rows, out / "latency.png")
+    detects = is_detector(model)
+    if compiled and (backends or not find_spec("torch")):
+        backends += (COMPILED,)
+    with ExitStack() as stack:
+        workloads = make_workloads(Path(stack.enter_context(tempfile.TemporaryDirectory())), **inputs)
+        out.mkdir(parents=True, exist_ok=True)  # If that fails, it should fail before the timing.
+        named = [(backend, precision) for backend in backends for precision in precisions or [None]]
+        subjects = [
+            Subject(*each, model, checkpoint, threads, device, engines)
+            for each in named or list_backends(precisions, compiled)
+        ]
+        rows: list[Row] = []
+        start_up: list[Row] = []
+        progress = stack.enter_context(tqdm(total=len(workloads), disable=None, leave=False))
+        for images, group in groupby(workloads, lambda workload: workload.images):
+            with ExitStack() as processes:  # New ones for each size of image, so that its peak memory is its own.
+                workers = start_workers(subjects, bool(named), processes)
+                subjects = [worker.subject for worker in workers]
+                for workload in [*group, *([Workload(images, None)] if detects else [])]:
+                    first_calls = [
+                        worker.call(latency_worker.load_workload, worker.subject, workload, decoded)
+                        for worker in workers
+                    ]
+                    start_up = start_up or list(map(start_up_row, workers, first_calls))
+                    search = {} if workload.boxes else {"selective_search_ms": selective_search_milliseconds(workload)}
+                    rows += (row | search for row in measure(workers, workload, sorted({*concurrencies}), repeats))
+                    progress.update(bool(workload.boxes))
+    here = machine()
+    print(f"{here['cpu']}, {here['usable_cpus']} usable CPUs, threads={threads}")
+    show(rows, start_up)
+    save_json(out / "latency.json", {"threads": threads, "decoded": decoded, "rows": rows, "start_up": start_up})
+    if find_spec("matplotlib"):
+        plot(rows, out / "latency.png")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from runtime import BackendError, Detector, Refiner
+from runtime import BackendError, BundleError, Detector, InputError, Refiner
 from runtime.backends import BACKENDS
 from runtime.bundles.manifest import DetectorBundle, read_any_bundle
 
@@ -43,4 +43,9 @@ def working_backends(model: Path | None) -> Iterator[str]:
             except BackendError as error:
                 print(f"Leaving out {name}: {error}", file=sys.stderr)
                 break
-            yield label
+            except BundleError:
+                raise
+            except InputError as error:  # This processor lacks the precision.
+                print(f"Leaving out {label}: {error}", file=sys.stderr)
+            else:
+                yield label

@@ -13,7 +13,7 @@ from typing import Any
 from runtime.system.atomic_write import write_atomically
 from runtime.system.cpus import usable_cpus
 
-_PACKAGES = ("tightbox", "numpy", "pillow", "onnxruntime", "onnxruntime-gpu", "torch")
+_PACKAGES = ("tightbox", "numpy", "pillow", "onnxruntime", "onnxruntime-gpu", "openvino", "torch")
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
