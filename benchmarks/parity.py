@@ -7,10 +7,12 @@ one of these limits.
 A refiner:
   in fp32, 0.01 px for any box in one pass, and 3% of the proposals
   in fp16, 0.5 px for the 99th percentile of the boxes in one pass
-  1% of the gate's decisions, which say whether to move a box
+  in bf16, a mean IoU of 0.95 with PyTorch's boxes
+  1% of the gate's decisions, which say whether to move a box, or 3% in bf16
 A detector:
   in fp32, 0.01 px for a box and 0.001 for a score
   in fp16, 2 px for a box and 0.05 for a score
+  in bf16, 16 px for a box and 0.4 for a score
   0.2 points of mAP on --data
 
 \b
@@ -36,6 +38,7 @@ from runtime import Refiner, TightboxError
 from runtime.cli.main import run
 from runtime.cli.options import PATH
 from runtime.datasets import read_dataset
+from runtime.geometry import iou
 from runtime.inputs.images import read_image
 
 with script.exit_without_extra("train"):
@@ -45,8 +48,15 @@ with script.exit_without_extra("train"):
     from export.torch_backend import torch_refiner
 
 FP16_TOLERANCE_PX = 0.5
-MAX_DIFFERING_DECISIONS = 0.01
+MIN_BF16_IOU = 0.95
+MAX_DIFFERING_DECISIONS = {"fp32": 0.01, "fp16": 0.01, "bf16": 0.03}
 MIN_SHARED_PROPOSALS = 0.97
+
+
+def mean_iou(reference: Refiner, other: Refiner, cases: Iterator[Case]) -> float:
+    """bf16 is judged by this. Its rounding can send a few random boxes to another object, many pixels away."""
+    ious = [iou(*(each.refine(*case, independent=True).boxes for each in (reference, other))) for case in cases]
+    return float(np.concatenate(ious).mean())
 
 
 def compare_refiners(
@@ -65,9 +75,12 @@ def compare_refiners(
         rows.append([label, *by_pass, f"{default['px_99']:.4f}", f"{default['gate']:.2%}", f"{shared:.1%}"])
         if other.precision == "fp16":
             boxes_agree = default["px_99"] <= FP16_TOLERANCE_PX
+        elif other.precision == "bf16":
+            figures[label]["mean_iou"] = mean_iou(reference, other, cases())
+            boxes_agree = figures[label]["mean_iou"] >= MIN_BF16_IOU
         else:
             boxes_agree = max(forced.same_start) <= TOLERANCE_PX and shared >= MIN_SHARED_PROPOSALS
-        if not boxes_agree or default["gate"] >= MAX_DIFFERING_DECISIONS:
+        if not boxes_agree or default["gate"] >= MAX_DIFFERING_DECISIONS[other.precision]:
             failed.append(label)
     header = ["largest by pass, same start", "chained", "99th percentile, pass 1", "gate differs", "same proposals"]
     print_table("Difference from PyTorch on the CPU, in pixels", ["backend", *header], rows)

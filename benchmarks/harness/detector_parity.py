@@ -20,8 +20,8 @@ from training.ts2c.checkpoint import load_detector
 from .models import open_model, working_backends
 from .reporting import format_cell, print_table
 
-# The largest differences allowed, in pixels, in a score and in points of mAP.
-_LIMITS = {"fp32": (TOLERANCE_PX, TOLERANCE_OF_SCORES, 0.2), "fp16": (2.0, 0.05, 0.2)}
+# The largest differences allowed, in pixels, in a score and in points of mAP. bf16 rounds 8 times as coarsely as fp16.
+_LIMITS = {"fp32": (TOLERANCE_PX, TOLERANCE_OF_SCORES, 0.2), "fp16": (2.0, 0.05, 0.2), "bf16": (16.0, 0.4, 0.2)}
 
 
 def compare_detectors(
