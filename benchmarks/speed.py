@@ -234,7 +234,8 @@ def main(
         backends = tuple(name for name in CPU_BACKENDS if BACKENDS[name].is_available())
         for name in sorted({*CPU_BACKENDS} - {*backends}):
             print(f"Leaving out {name}: it is not installed", file=sys.stderr)
-    rows, results = [row for row in ROWS if row.group in (only or GROUPS)], []
+    rows = [row for row in ROWS if row.group in (only or GROUPS)]
+    results: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         earlier, release = Contender(other_release(against, scratch), "onnxruntime"), this_release(scratch)

@@ -89,7 +89,7 @@ class Inputs:
     def mosaic(self) -> Photo:
         """A 12-megapixel grid of 64 images, with all their objects."""
         image, truth = Image.new("RGB", LARGE_SIZE), []
-        corners = product(*(range(0, side, cell) for side, cell in zip(LARGE_SIZE, _CELL_SIZE, strict=True)))
+        corners = product(range(0, LARGE_SIZE[0], _CELL_SIZE[0]), range(0, LARGE_SIZE[1], _CELL_SIZE[1]))
         for corner, photo in zip(corners, cycle(self.photos)):
             image.paste(_decode(photo).resize(_CELL_SIZE), corner)
             truth.append(rescale(photo.truth, photo.size, _CELL_SIZE) + corner * 2)

@@ -20,8 +20,8 @@ _PAUSE_SECONDS = 0.05  # The last job's threads may still be spinning, and would
 
 class Job(NamedTuple):
     run: Callable[[], object]
-    count: int = 1
-    """How many calls or images one run handles. Times are divided by it."""
+    images: int = 1
+    """How many images one run handles. Times are divided by it."""
 
 
 class Timings(NamedTuple):
@@ -42,8 +42,8 @@ def take_turns(jobs: Mapping[_Key, Job], seconds: float) -> dict[_Key, Timings]:
             time.sleep(_PAUSE_SECONDS)
             cpu_start, start = _cpu_seconds(), time.perf_counter()
             jobs[key].run()
-            timings[key].seconds.append((time.perf_counter() - start) / jobs[key].count)
-            timings[key].cpu_seconds.append((_cpu_seconds() - cpu_start) / jobs[key].count)
+            timings[key].seconds.append((time.perf_counter() - start) / jobs[key].images)
+            timings[key].cpu_seconds.append((_cpu_seconds() - cpu_start) / jobs[key].images)
         rounds += 1
         order.reverse()
     return timings

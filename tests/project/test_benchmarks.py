@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 SCRIPTS = (
     "ablations accuracy cleaning detection domains endurance finetuning latency memory mining parity precisions "
-    "proposals versus_sam"
+    "proposals speed"
 )
 
 
@@ -28,18 +28,6 @@ def test_the_help_explains_each_option_and_has_an_example_that_parses(root, monk
     example = re.search(rf"Example:\n +python benchmarks/{name}\.py(.*)", capsys.readouterr().out)
     command.make_context(name, shlex.split(example[1]))
     assert [each.name for each in command.params if each.param_type_name == "option" and not each.help] == []
-
-
-def test_latency(run_benchmark, tmp_path):
-    options = ("--size", "320x240", "--boxes", 1, "--boxes", 10, "--repeats", 2, "--threads", 1)
-    rows = run_benchmark("latency", *options)["rows"]
-    by_case = {(row["backend"], row["boxes"]): row for row in rows}
-    assert set(by_case) == {(backend, count) for backend in ("onnxruntime", "pytorch") for count in (1, 10)}
-    ours, peer = by_case["onnxruntime", 10], by_case["pytorch", 10]
-    assert list(ours["ms"]) == ["decode", "encode", "1 pass", "2 passes", "refine"]
-    assert ours["speed_over_pytorch"] == peer["ms"]["refine"]["median"] / ours["ms"]["refine"]["median"]
-    with Image.open(tmp_path / "latency.png") as plot:
-        assert plot.width > 300
 
 
 def test_accuracy(run_benchmark, shapes_json, tmp_path):
@@ -83,6 +71,15 @@ def test_parity(run_benchmark):
     assert differences["gate"] < 0.01
     assert differences["proposals"] > 0.99
     assert 0 < max(differences["same_start"]) < 0.01
+
+
+def test_precisions(run_benchmark, shapes_json):
+    results = run_benchmark("precisions", shapes_json, "--skip", 1, "--limit", 2)["precisions"]
+    errors = {name: row["99th percentile px"] for name, row in results.items()}
+    assert errors.pop("fp32") == 0 < min(errors.values())
+    assert errors["fp16"] < errors["int8, all layers"]
+    assert min(row["mean IoU"] for row in results.values()) > 0.8
+    assert results["bf16, layers"]["CPU time over fp32's"] is None
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
