@@ -11,6 +11,7 @@ from functools import partial
 
 from PIL import Image
 
+from ..bundles.manifest import Bundle
 from ..datasets.alignment import Orientation
 from ..datasets.dataset import Dataset
 from ..errors import InputError
@@ -55,7 +56,7 @@ def make_plan(
 
     collector = EvidenceCollector(settings)
     total = min(collector.room, sum(len(task.rows) for task in usable))
-    loading = ordered_map(partial(_load, orientation), usable, refiner.workers)
+    loading = ordered_map(partial(_load, orientation, refiner.bundle), usable, refiner.workers)
 
     def looks() -> Iterator[Callable[[], int]]:
         for loaded in loading:
@@ -75,10 +76,12 @@ def make_plan(
     return plan_from_evidence(orientation, collector.evidence(), settings)
 
 
-def _load(orientation: Orientation | None, task: Task) -> tuple[Image.Image, Boxes, list[str]] | InputError:
+def _load(
+    orientation: Orientation | None, bundle: Bundle, task: Task
+) -> tuple[Image.Image, Boxes, list[str]] | InputError:
     """An image, with the boxes that may move and their classes."""
     try:
-        image, alignment, boxes = open_task(task, orientation)
+        image, alignment, boxes = open_task(task, orientation, bundle)
     except InputError as error:
         return error
     return image, alignment.on_image(boxes[task.rows]), [task.sample.labels[row] for row in task.rows]

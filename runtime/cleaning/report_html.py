@@ -13,10 +13,10 @@ from string import Template
 import numpy as np
 from PIL import Image
 
-from ..datasets.alignment import open_aligned
+from ..datasets.alignment import Alignment, open_aligned
 from ..drawing import crop_around, draw_boxes
 from ..errors import InputError
-from ..geometry import iou
+from ..geometry import box_sizes, iou
 from ..system.ordered_map import ordered_map
 from .outcomes import MOVED, OUTCOME_NAMES, Outcomes, most_doubtful_first
 from .summary import Summary
@@ -103,14 +103,17 @@ def _by_class(outcomes: Outcomes) -> list[tuple[str, ...]]:
 def _card(outcomes: Outcomes, index: int, names: Sequence[str]) -> str:
     number, row = outcomes.locate(index)
     sample, outcome = outcomes.dataset.samples[number], outcomes.codes[index]
+    shown = np.stack([outcomes.given[index], outcomes.tight[index]])
+
+    def max_reduction(alignment: Alignment) -> float:
+        return float(box_sizes(alignment.on_image(shown[0])).max()) / _CELL
+
     try:
-        image, framed = open_aligned(sample, outcomes.plan.orientation or "upright")
+        image, framed = open_aligned(sample, outcomes.plan.orientation or "upright", max_reduction)
     except InputError as error:  # It was there a moment ago.
         figure = f"<p>{_text(_without_folders(str(error)))}</p>"
     else:
-        crop, boxes = crop_around(
-            image, framed.on_image(np.stack([outcomes.given[index], outcomes.tight[index]])), _CELL
-        )
+        crop, boxes = crop_around(image, framed.on_image(shown), _CELL)
         pair, encoded = Image.new("RGB", (2 * _CELL + 4, _CELL), "white"), io.BytesIO()
         pair.paste(draw_boxes(crop, boxes[:1], boxes[:0]))
         pair.paste(draw_boxes(crop, boxes[:0], boxes[1:]), (_CELL + 4, 0))

@@ -21,6 +21,7 @@ from ..datasets.paths import is_file
 from ..errors import InputError
 from ..geometry import Boxes, Floats, Size, box_sizes, clip, rescale
 from ..pipeline.closeup import MIN_SIDE
+from ..pipeline.crops import max_reduction
 from ..pipeline.refine import refine_boxes
 from ..refiner import Refiner
 from .plan import Plan
@@ -75,9 +76,14 @@ def stamp_of(image: Path) -> str:
     return f"{facts.st_size} {facts.st_mtime_ns}"
 
 
-def open_task(task: Task, orientation: Orientation | None) -> tuple[Image.Image, Alignment, Boxes]:
-    """The image, and all of its boxes in the pixels of their frame."""
-    image, alignment = open_aligned(task.sample, orientation or "upright")
+def open_task(task: Task, orientation: Orientation | None, bundle: Bundle) -> tuple[Image.Image, Alignment, Boxes]:
+    """The image, with as much detail as this model needs, and all of its boxes in the pixels of their frame."""
+
+    def limit(alignment: Alignment) -> float:
+        boxes = alignment.on_image(in_frame(task.sample, alignment.frame)[task.rows])
+        return max_reduction(bundle, boxes, alignment.image_size)
+
+    image, alignment = open_aligned(task.sample, orientation or "upright", limit)
     check_orientation_is_known(task.sample, alignment, orientation)
     return image, alignment, in_frame(task.sample, alignment.frame)
 
@@ -98,7 +104,7 @@ def _without_short_steps(bundle: Bundle) -> Bundle:
 def examine(refiner: Refiner, plan: Plan, task: Task) -> Finding:
     stamp = stamp_of(task.sample.path)
     try:
-        image, alignment, given = open_task(task, plan.orientation)
+        image, alignment, given = open_task(task, plan.orientation, refiner.bundle)
         boxes, may_move = alignment.on_image(given), np.isin(np.arange(len(given)), task.rows)
         groups = [(prior, members & may_move) for prior, members in plan.groups(task.sample.labels)]
         refined = refine_boxes(refiner.scene_of(image, "rgb"), _without_short_steps(refiner.bundle), boxes, groups)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, get_args
 
@@ -71,11 +72,18 @@ def in_frame(sample: AnnotatedImage, frame: Size) -> Boxes:
     return np.where(is_rounding_error, rounded, boxes)
 
 
-def open_aligned(sample: AnnotatedImage, assume: Orientation = "upright") -> tuple[Image.Image, Alignment]:
-    """The RGB image that a sample's boxes were drawn on. See `align`."""
-    stored = stored_image(sample.path)
-    alignment = align(sample, Header(stored.pixels.size, stored.rotation), assume)
-    return alignment.view(stored), alignment
+def open_aligned(
+    sample: AnnotatedImage, assume: Orientation = "upright", max_reduction: Callable[[Alignment], float] | None = None
+) -> tuple[Image.Image, Alignment]:
+    """The RGB image that a sample's boxes were drawn on. See `align`.
+
+    With `max_reduction`, a large JPEG may come back reduced. The alignment's `image_size` is then the reduced one.
+    """
+    stored = stored_image(sample.path, max_reduction and (lambda header: max_reduction(align(sample, header, assume))))
+    width, height = (side * stored.reduction for side in stored.pixels.size)
+    alignment = align(sample, Header((width, height), stored.rotation), assume)
+    image = alignment.view(stored)
+    return image, alignment._replace(image_size=image.size)
 
 
 def align(sample: AnnotatedImage, header: Header, assume: Orientation = "upright") -> Alignment:

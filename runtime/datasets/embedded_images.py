@@ -6,7 +6,7 @@ import base64
 from pathlib import Path
 
 from ..errors import InputError, one_line
-from ..inputs.images import Header, StoredImage, read_header, read_image, read_stored
+from ..inputs.images import Header, MaxReduction, StoredImage, read_header, read_image, read_stored
 from .json_text import parse_json
 from .text_files import read_limited
 
@@ -14,10 +14,10 @@ MAX_BYTES = 512 << 20
 """The limit for a LabelMe file, with its image."""
 
 
-def stored_image(path: Path) -> StoredImage:
+def stored_image(path: Path, max_reduction: MaxReduction | None = None) -> StoredImage:
     """As `read_stored`. An embedded image is always upright, as LabelMe shows it."""
     if not _is_labelme_file(path):
-        return read_stored(path)
+        return read_stored(path, max_reduction)
     data = _image_data(path)
     try:
         return StoredImage(read_image(data), None, _name(path))

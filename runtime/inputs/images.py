@@ -48,6 +48,10 @@ class Header(NamedTuple):
         return self.size[::-1] if self.rotation in _SWAP_WIDTH_AND_HEIGHT else self.size
 
 
+MaxReduction = Callable[[Header], float]
+"""For a file with this header: the largest divisor of its width and height that leaves enough detail."""
+
+
 class StoredImage(NamedTuple):
     """RGB pixels as a file holds them, and the EXIF rotation that a viewer would apply."""
 
@@ -55,6 +59,8 @@ class StoredImage(NamedTuple):
     rotation: Image.Transpose | None
     name: str
     """What error messages call the image."""
+    reduction: int = 1
+    """What the file's width and height were divided by."""
 
     def upright(self) -> Image.Image:
         """With the rotation applied. ImageOps.exif_transpose also rewrites the other tags, and fails on odd ones."""
@@ -96,37 +102,27 @@ def read_image(image: ImageLike, channel_order: str = "rgb") -> Image.Image:
 
 
 def read_reduced(image: ImageLike, channel_order: str, max_reduction: Callable[[Size], float]) -> tuple[ImageLike, int]:
-    """Decode a large JPEG at 1/2, 1/4 or 1/8 of its size, which is several times as fast. Returns it and that divisor.
+    """Decode a file as `read_stored` does, and return it upright with its reduction. Any other image comes back with 1.
 
-    `max_reduction` takes the upright size, and gives the largest divisor that leaves enough detail.
-    Any other image is returned as `read_image` would take it, with 1.
+    `max_reduction` takes the upright size.
     """
     _check_channel_order(channel_order)
     if isinstance(image, bytes | bytearray | memoryview):
-        return _decode_reduced(io.BytesIO(image), "the image data", max_reduction)
-    if isinstance(image, str | os.PathLike):
-        with _open_file(image) as (file, name):
-            return _decode_reduced(file, name, max_reduction)
-    return image, 1
+        stored = _decode(io.BytesIO(image), "the image data", lambda header: max_reduction(header.upright_size))
+    elif isinstance(image, str | os.PathLike):
+        stored = read_stored(image, lambda header: max_reduction(header.upright_size))
+    else:
+        return image, 1
+    return stored.upright(), stored.reduction
 
 
-def _decode_reduced(file: IO[bytes], name: str, max_reduction: Callable[[Size], float]) -> tuple[Image.Image, int]:
-    with _decoding(name):
-        image = open_image(file, name)
-        if isinstance(image, JpegImagePlugin.JpegImageFile) and image.width * image.height >= _MIN_REDUCED_PIXELS:
-            (width, height), limit = image.size, max_reduction(Header(image.size, _exif_rotation(image)).upright_size)
-            # Only a divisor of both sides keeps every pixel's place exact, whatever the EXIF rotation.
-            for divisor in (8, 4, 2):
-                if divisor <= limit and width % divisor == height % divisor == 0:
-                    image.draft(None, (width // divisor, height // divisor))
-                    return _decode(image, name).upright(), width // image.width
-    return _decode(file, name).upright(), 1
+def read_stored(path: str | os.PathLike[str], max_reduction: MaxReduction | None = None) -> StoredImage:
+    """Decode a file without applying its EXIF rotation.
 
-
-def read_stored(path: str | os.PathLike[str]) -> StoredImage:
-    """Decode a file without applying its EXIF rotation."""
+    With `max_reduction`, a large JPEG may be decoded at 1/2, 1/4 or 1/8 of its size, which is several times as fast.
+    """
     with _open_file(path) as (file, name):
-        return _decode(file, name)
+        return _decode(file, name, max_reduction)
 
 
 def read_header(path: str | os.PathLike[str]) -> Header:
@@ -179,7 +175,7 @@ def on_gpu(image: Any) -> bool:
     return hasattr(image, "__cuda_array_interface__")
 
 
-def _decode(source: IO[bytes] | Image.Image, name: str) -> StoredImage:
+def _decode(source: IO[bytes] | Image.Image, name: str, max_reduction: MaxReduction | None = None) -> StoredImage:
     with _decoding(name):
         if isinstance(source, ImageFile.ImageFile) and source.fp and is_16_bit_colour(source) and source.tell() == 0:
             source = source.fp  # Pillow would decode it to 8 bits, so read its file again.
@@ -189,13 +185,24 @@ def _decode(source: IO[bytes] | Image.Image, name: str) -> StoredImage:
         else:
             image = open_image(source, name)
             pixels_16_bit = read_16_bit_colour(image, source, name) if is_16_bit_colour(image) else None
+        reduction = 1 if max_reduction is None else _reduce_while_decoding(image, max_reduction)
         # A TIFF's fourth channel is often infrared, though it is tagged as alpha.
         is_alpha = image.format != "TIFF"
         if pixels_16_bit is None:
             pixels = _to_rgb(load(image), is_alpha)
         else:
             pixels = _from_array(pixels_16_bit, "rgb", is_alpha)
-        return StoredImage(pixels, _exif_rotation(image), name)
+        return StoredImage(pixels, _exif_rotation(image), name, reduction)
+
+
+def _reduce_while_decoding(image: Image.Image, max_reduction: MaxReduction) -> int:
+    width, height = image.size
+    if isinstance(image, JpegImagePlugin.JpegImageFile) and width * height >= _MIN_REDUCED_PIXELS:
+        limit = max_reduction(Header(image.size, _exif_rotation(image)))
+        # Only a divisor of both sides keeps every pixel's place exact, whatever the EXIF rotation.
+        divisor = max(each for each in (1, 2, 4, 8) if each <= max(limit, 1) and width % each == height % each == 0)
+        image.draft(None, (width // divisor, height // divisor))
+    return width // image.width
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ..backends import Backend, DeviceTensor
 from ..backends.host_image import BackendImage, reduced_regions
 from ..bundles.graphs import MAX_TILE_SHRINK, OUTSIDE_GREY, largest_tile
-from ..geometry import Boxes, box_sizes, enlarged
+from ..bundles.manifest import Bundle
+from ..geometry import Boxes, Size, box_sizes, clip, enlarged
 
 _CHANNELS = np.arange(3)[:, None]
 
@@ -42,6 +43,14 @@ class Tiles(NamedTuple):
         if backend.device_type == "cpu":
             return crop_tiles(self.pixels, enlarged(self.locate(boxes), context), self.bounds, self.crop_size)
         return backend.run(graph, tiles=self.pixels, boxes=self.locate(boxes), bounds=self.bounds)["crops"]
+
+
+def max_reduction(bundle: Bundle, boxes: Boxes, size: Size) -> float:
+    """How far an image of this size may be reduced, so that every box keeps the detail that its crop would have."""
+    if bundle.closeup is None:
+        return 1
+    least_detail = bundle.closeup.size / bundle.closeup.context * MAX_TILE_SHRINK / 2  # A box's side on its tile.
+    return float(box_sizes(clip(boxes, size)).min(initial=np.inf)) / least_detail
 
 
 def crop_tiles(tiles: NDArray[np.uint8], windows: Boxes, bounds: Boxes, size: int) -> NDArray[np.float32]:

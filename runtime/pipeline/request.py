@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..bundles.graphs import MAX_TILE_SHRINK
 from ..bundles.manifest import Bundle
-from ..geometry import Boxes, Size, box_sizes, clip, pad
+from ..geometry import Boxes, Size, box_sizes, pad
 from ..inputs.box_formats import BoxForm
 from ..inputs.checks import check_count, check_margin, check_max_move
 from ..priors import Prior
 from ..results import Refinement
-from .refine import refine_boxes
+from .crops import max_reduction
+from .refine import RefinedBoxes, refine_boxes
 from .scene import Scene
 
 MAX_ITERATIONS = 100
@@ -30,6 +31,8 @@ class Request:
     prior: Prior | None
     independent: bool
     max_move: float | None
+    refine_pixels: Callable[[Scene, Boxes], RefinedBoxes] | None = None
+    """What refines the xyxy pixel boxes, if it is not `refine_boxes`. A video stream sets it."""
 
     def __post_init__(self) -> None:
         if self.iterations is not None:
@@ -38,27 +41,14 @@ class Request:
         check_max_move(self.max_move)
 
     def max_reduction(self, given: Boxes, size: Size) -> float:
-        """How far an image of this size may be reduced, so that every box keeps the detail that its crop would have."""
-        closeup = self.bundle.closeup
-        if closeup is None:
-            return 1
-        least_detail = closeup.size / closeup.context * MAX_TILE_SHRINK / 2  # A box's side on its tile, at the least.
-        return float(box_sizes(clip(self.form.to_pixels(given, size), size)).min(initial=np.inf)) / least_detail
+        return max_reduction(self.bundle, self.form.to_pixels(given, size), size)
 
     def run(self, scene: Scene, given: Boxes, reduction: int = 1) -> Refinement:
         """The scene may be the caller's image reduced by a power of two."""
         size = scene.size[0] * reduction, scene.size[1] * reduction
         original = self.form.to_pixels(given, size)
         self.form.warn_of_units(original, size)
-        tight, *qualities, _ = refine_boxes(
-            scene,
-            self.bundle,
-            original / reduction,
-            [(self.prior, True)],
-            self.iterations,
-            self.independent,
-            self.max_move,
-        )
+        tight, *qualities, _ = (self.refine_pixels or self._refine_still)(scene, original / reduction)
         tight = tight * reduction
         result = np.where(box_sizes(tight).min(axis=1, keepdims=True) > 0, pad(tight, self.margin, size), original)
         # A difference that float32 cannot hold at this image's size is rounding, not a move.
@@ -68,3 +58,7 @@ class Request:
         return Refinement(
             rows.astype(np.float32), changed, quality, input_quality, self.form.box_format, self.form.units
         )
+
+    def _refine_still(self, scene: Scene, boxes: Boxes) -> RefinedBoxes:
+        groups = [(self.prior, True)]
+        return refine_boxes(scene, self.bundle, boxes, groups, self.iterations, self.independent, self.max_move)

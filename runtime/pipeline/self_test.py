@@ -16,7 +16,8 @@ from .scene import Scene
 
 _TRUTH = np.array([[60, 80, 260, 330], [360, 200, 560, 400]])
 _GIVEN = _TRUTH + np.array([[-25.0, 20, 30, 35], [20, -30, 40, 15]])
-_MAX_BOX_ERROR_PX, _MAX_SCORE_ERROR = 2.0, 0.05
+MAX_BOX_ERROR_PX = {"fp32": 2.0, "fp16": 2.0, "bf16": 8.0}  # bf16 rounds eight times as coarsely as fp16.
+_MAX_SCORE_ERROR = 0.05
 _RUNS = 4  # Enough for a CUDA graph to be captured and replayed.
 
 
@@ -31,11 +32,11 @@ def self_test(bundle: AnyBundle, backend: Backend) -> float | None:
     reference = _predict(bundle, CPU_BACKEND(bundle, Options(usable_cpus()))) if can_compare else results[0]
     errors = [(np.abs(boxes - reference[0]).max(), np.abs(scores - reference[1]).max()) for boxes, scores in results]
     box_error, score_error = np.max(errors, axis=0)
-    if not (box_error <= _MAX_BOX_ERROR_PX and score_error <= _MAX_SCORE_ERROR):  # Written so that NaN fails.
+    max_box_error = MAX_BOX_ERROR_PX[backend.precision]
+    if not (box_error <= max_box_error and score_error <= _MAX_SCORE_ERROR):  # Written so that NaN fails.
         in_score = "" if isinstance(bundle, Bundle) else f" and {score_error:.2f} in score"
         raise BackendError(
-            f"{backend.name} is {box_error:.1f} px{in_score} off on a test image; "
-            "try another precision or backend"
+            f"{backend.name} is {box_error:.1f} px{in_score} off on a test image; try another precision or backend"
         )
     return float(box_error) if can_compare else None
 

@@ -262,8 +262,11 @@ def test_the_fp16_graphs_keep_boxes_and_scores(detector, drawn):
 def test_the_latency_and_parity_benchmarks(run_benchmark, trained, run, unseen):
     model = "--model", trained, "--checkpoint", run
     rows = run_benchmark("latency", *model, "--size", "160x120", "--boxes", 10, "--repeats", 1)["rows"]
-    assert [row["backend"] for row in rows] == ["onnxruntime", "pytorch"]
-    assert list(rows[0]["ms"]) == ["decode", "Selective Search", "detect, own proposals", "detect"]
+    assert [(row["backend"], row["boxes"]) for row in rows] == [
+        (backend, boxes) for boxes in (10, None) for backend in ("onnxruntime", "pytorch")
+    ]
+    assert {"decoding", "backbone", "heads"} <= set(rows[0]["stages_ms"])
+    assert rows[-1]["selective_search_ms"] > 0
     found = run_benchmark("parity", *model, "--data", unseen, "--limit", 6)["backends"]
     assert 0 < found["onnxruntime"]["px"] < 0.01
     assert 50 < found["onnxruntime"]["mAP"] == pytest.approx(found["pytorch"]["mAP"], abs=0.2)

@@ -1,12 +1,14 @@
 """A large JPEG is decoded at a fraction of its size, when its boxes are large enough to lose nothing by it."""
 
 import io
+import json
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from runtime import InputError
+from runtime import InputError, refine_dataset
+from runtime.datasets import read_dataset
 from runtime.geometry import iou
 from runtime.inputs.images import read_image, read_reduced
 
@@ -56,3 +58,18 @@ def test_proposals_are_in_the_whole_images_pixels(refiner, large):
 def test_a_cut_file_is_still_refused(refiner, large):
     with pytest.raises(InputError, match="cut short"):
         refiner.refine(large[: len(large) // 2], [[0, 0, 2000, 2000]])
+
+
+def test_a_dataset_is_cleaned_in_its_own_pixels(refiner, large, rough, tmp_path):
+    (tmp_path / "large.jpg").write_bytes(large)
+    boxes = rough * [5, 4, 5, 4]
+    rows = [
+        {"id": number, "image_id": 1, "category_id": 1, "bbox": [x1 + 0.5, y1, x2 - x1 - 0.5, y2 - y1]}
+        for number, (x1, y1, x2, y2) in enumerate(boxes.tolist())
+    ]
+    images = [{"id": 1, "file_name": "large.jpg", "width": 2560, "height": 2048}]
+    document = {"images": images, "annotations": rows, "categories": [{"id": 1, "name": "thing"}]}
+    (tmp_path / "given.json").write_text(json.dumps(document))
+    refine_dataset(tmp_path / "given.json", out=tmp_path / "tight.json", prior="rough", refiner=refiner)
+    (cleaned,) = read_dataset(tmp_path / "tight.json")
+    assert iou(cleaned.boxes, refiner.refine(read_image(large), boxes, prior="rough").boxes).min() > 0.95

@@ -22,7 +22,7 @@ from runtime.backends import BACKENDS, CPU_BACKEND, Options
 from runtime.bundles.graphs import ALL_PRECISIONS, MAX_BATCH_SIZE, outputs_of
 from runtime.bundles.manifest import read_bundle, read_detector_bundle
 from runtime.gpu import gpu_is_visible
-from runtime.pipeline.self_test import self_test
+from runtime.pipeline.self_test import MAX_BOX_ERROR_PX, self_test
 
 BUNDLE = read_bundle()
 
@@ -112,7 +112,7 @@ def assert_agrees(found, expected, precision):
         np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.02)
         np.testing.assert_allclose(found.quality, expected.quality, atol=1e-3)
     else:
-        assert np.median(np.abs(found.boxes - expected.boxes).max(axis=1)) < 2
+        assert np.median(np.abs(found.boxes - expected.boxes).max(axis=1)) < MAX_BOX_ERROR_PX[precision]
 
 
 def assert_repeats(found, expected, tested):
@@ -148,7 +148,7 @@ def test_it_states_its_device_type_precision_and_batch_size(case, backend, teste
 
 
 def test_it_passes_the_self_test(backend):
-    assert self_test(BUNDLE, backend) < (0.02 if backend.precision == "fp32" else 2)
+    assert self_test(BUNDLE, backend) < (0.02 if backend.precision == "fp32" else MAX_BOX_ERROR_PX[backend.precision])
 
 
 @pytest.mark.parametrize("count", [1, 17, MAX_BATCH_SIZE])
@@ -216,7 +216,7 @@ def test_proposals_are_the_cpus(tested, cpu_proposals):
         if tested.precision == "fp32":
             np.testing.assert_allclose(found, expected, atol=0.1)
         else:  # Rounding may reorder proposals whose scores are close.
-            assert np.abs(found[0] - expected).max(axis=1).min() < 2
+            assert np.abs(found[0] - expected).max(axis=1).min() < MAX_BOX_ERROR_PX[tested.precision]
 
 
 def test_no_boxes_give_an_empty_result(tested, photo):
@@ -262,4 +262,7 @@ def test_threads_get_the_serial_results(tested, photo, rough):
 @pytest.mark.parametrize("case", REGISTERED_CASES, indirect=True, scope="module")
 def test_a_registered_backend_runs_a_detector_too(backend, root):
     bundle = read_detector_bundle(root / "tests/stored/v3/detector/bundle")
-    assert self_test(bundle, type(backend)(bundle, Options(threads=1, precision=backend.precision))) < 2
+    assert (
+        self_test(bundle, type(backend)(bundle, Options(threads=1, precision=backend.precision)))
+        < MAX_BOX_ERROR_PX[backend.precision]
+    )

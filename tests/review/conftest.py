@@ -24,7 +24,7 @@ def clean(refiner, sets, images, tmp_path, monkeypatch):
     def run(kind="COCO", step=2, out=None, **options):
         def examine(_refiner, plan, task):
             try:
-                _, alignment, given = open_task(task, plan.orientation)
+                _, alignment, given = open_task(task, plan.orientation, refiner.bundle)
             except InputError as error:
                 return Finding(task.number, "", str(error))
             quality = 0.3 + 0.02 * (2 * task.number + task.rows)
