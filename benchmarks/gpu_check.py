@@ -1,9 +1,10 @@
 """Check tightbox's GPU code on this machine's GPU, and time the RoI-Align plugin beside GridSample.
 
 It tests our kernels, and each GPU backend that is installed: with changing shapes, with 64 threads, and through its
-destruction. It writes one file that you can send to us, and its exit status is 1 if anything failed.
+destruction. It also runs the file of `tightbox pack`. It writes one file that you can send to us, and its exit status
+is 1 if anything failed.
 
-It needs PyTorch, cuda-bindings, ONNX Runtime and a GPU backend, and no network or data.
+It needs PyTorch, cuda-bindings, onnx, ONNX Runtime and a GPU backend, and no network or data.
 
 Example:
   python benchmarks/gpu_check.py out/gpu-check.json
@@ -50,6 +51,9 @@ def parts() -> dict[str, Part]:
             found |= {f"{name} {each}": Part("harness.gpu_backends", (name, each)) for each in backend.precisions}
     if "tensorrt fp16" in found:
         found["tensorrt fp16, CUDA graphs"] = found["tensorrt fp16"]._replace(cuda_graphs=True)
+    for name in ("tensorrt fp16", "tensorrt fp32", "onnxruntime-cuda fp32"):
+        if name in found:
+            found[f"packed file, {name}"] = found[name]._replace(module="harness.gpu_packed")
     return found
 
 

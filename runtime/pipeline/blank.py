@@ -57,7 +57,7 @@ class Thumbnails(NamedTuple):
         for trend in (inside.astype(float), (columns - (widths - 1) / 2) * inside, (rows - (heights - 1) / 2) * inside):
             cells = cells - trend * (_sum_of_cells(cells * trend) / np.maximum(_sum_of_cells(trend * trend), 1))
 
-        # Second differences hold the noise and little of a smooth object. For Gaussian noise their median is 1.65 sigma.
+        # Second differences hold the noise and little of a smooth object. Their median is 1.65 sigma of the noise.
         bends = np.abs(cells[:, :, 2:] - 2 * cells[:, :, 1:-1] + cells[:, :, :-2])
         bends = np.where(inside[:, :, 2:], bends, _PAST_ANY_BEND).reshape(-1, 3 * (height - 2) * width)
         middle = np.maximum(3 * self.extents[:, :1] * (self.extents[:, 1:] - 2), 0) // 2

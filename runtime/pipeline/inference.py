@@ -52,7 +52,7 @@ def infer(
     settings, window = bundle.closeup, bundle.window
     assert settings is not None
     closeup = partial(run_closeup, scene, settings)
-    reasoning = Reasoning(scene, bundle, prior, closeup, window and partial(run_pass, scene, window))
+    reasoning = Reasoning(scene, bundle, prior, closeup, partial(run_pass, scene, window) if window else None)
     # On a GPU, a pass for every box costs less than a further wait for those that turn out to need it.
     output = closeup(given, given, neighbours, None if scene.backend.device_type == "cpu" else window)
     state = reasoning.after_first_crop(given, neighbours, output)
@@ -124,7 +124,7 @@ class Reasoning:
         return state.kinds[:, _FAR].sum(axis=1) + state.kinds[:, _SCALED] * state.blank >= self._settings.min_far
 
     def follow(self, state: State, active: Mask, rule: Defaults, first_pass: Boxes | None = None) -> State:
-        """Move the active boxes with the first stage, and look again where they end. `first_pass` is as for `iterate`."""
+        """Move the active boxes with the first stage, and look again. `first_pass` is as for `iterate`."""
         scene, given = self._scene, state.given
         if self._window_pass is not None:
             moved = iterate(self._window_pass, given, active, scene.size, rule, first_pass)

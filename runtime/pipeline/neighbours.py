@@ -145,7 +145,7 @@ def clear_of(given: Boxes, neighbours_given: Boxes, neighbours: Boxes) -> Allowe
         merges, swallows = _conflicts(
             given[:, None, None], candidates[:, :, None], neighbours_given[:, None], neighbours[:, None]
         )
-        return ~(merges | swallows).any(axis=2)
+        return np.logical_not((merges | swallows).any(axis=2))
 
     return allowed
 

@@ -1,0 +1,1 @@
+"""`tightbox pack`: one ONNX file that does all of `refine`. It needs the extra `pack`."""
