@@ -14,6 +14,7 @@ from .results import Detections, Discovery, Proposals, Refinement
 if TYPE_CHECKING:
     from .cleaning import Summary, refine_dataset
     from .gpu.engines import build_engines
+    from .video import VideoStream
 
 __all__ = [
     "BackendError",
@@ -29,12 +30,18 @@ __all__ = [
     "Scene",
     "Summary",
     "TightboxError",
+    "VideoStream",
     "build_engines",
     "refine_dataset",
 ]
 
-# These are imported on first use, so that an app that only embeds a model loads no dataset or engine code.
-_LAZY = {"Summary": ".cleaning", "refine_dataset": ".cleaning", "build_engines": ".gpu.engines"}
+# These are imported on first use, so that an app that only embeds a model loads no dataset, engine or video code.
+_LAZY = {
+    "Summary": ".cleaning",
+    "refine_dataset": ".cleaning",
+    "build_engines": ".gpu.engines",
+    "VideoStream": ".video",
+}
 
 # Without a handler, Python would print warnings for an app that has not set up logging.
 logging.getLogger("tightbox").addHandler(logging.NullHandler())

@@ -14,13 +14,16 @@ from ..priors import Prior
 from .closeup import MIN_SIDE
 from .first_stage import forced
 from .gate import apply_gate
-from .inference import infer
+from .inference import Inference, infer
 from .neighbours import Allowed, nearest_neighbours, separate
 from .posterior import Posterior
 from .scene import Scene
 
 Group = tuple[Prior | None, Mask | bool]
 """A prior, and the boxes that it applies to: a mask, or True for all. A one-stage bundle takes no prior."""
+
+InferRows = Callable[[Rows, Boxes], Inference]
+"""It stands in for `infer`. It takes some rows of the caller's boxes, and their nearest neighbours."""
 
 
 class RefinedBoxes(NamedTuple):
@@ -41,6 +44,7 @@ def refine_boxes(
     iterations: int | None = None,
     independent: bool = False,
     max_move: float | None = None,
+    infer_rows: InferRows | None = None,
 ) -> RefinedBoxes:
     """Refine xyxy pixel boxes. A box that is in no group stays where it is, and serves only as a neighbour.
 
@@ -52,7 +56,10 @@ def refine_boxes(
     if bundle.closeup is None:
         result = _refine_with_first_stage(scene, bundle, boxes[order], groups, iterations, independent, max_move)
     else:
-        result = _refine_with_both_stages(scene, bundle, boxes[order], groups, iterations, independent, max_move)
+        infer_sorted = infer_rows and (lambda rows, neighbours: infer_rows(order[rows], neighbours))
+        result = _refine_with_both_stages(
+            scene, bundle, boxes[order], groups, iterations, independent, max_move, infer_sorted
+        )
     original_order = np.argsort(order)
     return RefinedBoxes._make(column[original_order] for column in result)
 
@@ -72,7 +79,7 @@ def _refine_with_first_stage(
         rows = np.flatnonzero(members & (box_sizes(given).min(axis=1) > 0))
         if len(rows):
             refined[rows] = scene.move(given[rows], bundle.defaults if iterations is None else forced(iterations))
-    refined = _held_back(given, refined, max_move)
+    refined = held_back(given, refined, max_move)
     if not independent:
         refined, blocked = separate(given, refined)
     return RefinedBoxes(refined, np.full(len(boxes), np.nan), np.full(len(boxes), np.nan), blocked)
@@ -86,6 +93,7 @@ def _refine_with_both_stages(
     iterations: int | None,
     independent: bool,
     max_move: float | None,
+    infer_rows: InferRows | None,
 ) -> RefinedBoxes:
     settings, given = bundle.closeup, clip(boxes, scene.size)
     assert settings is not None
@@ -94,7 +102,7 @@ def _refine_with_both_stages(
     blank, no_object, blocked = np.zeros((3, len(boxes)), bool)
 
     def decide(posterior: Posterior) -> Boxes:
-        return _held_back(posterior.given, apply_gate(posterior, settings, iterations), max_move)
+        return held_back(posterior.given, apply_gate(posterior, settings, iterations), max_move)
 
     moved = _MovedBoxes(decide, len(boxes))
     others = given[:0] if independent else given[large_enough]
@@ -105,7 +113,11 @@ def _refine_with_both_stages(
         for start in range(0, len(usable), MAX_BATCH_SIZE):
             rows = usable[start : start + MAX_BATCH_SIZE]
             neighbours = nearest_neighbours(given[rows], others, settings.neighbours)
-            posterior, blank[rows], no_object[rows] = infer(scene, bundle, prior, given[rows], neighbours, iterations)
+            posterior, blank[rows], no_object[rows] = (
+                infer(scene, bundle, prior, given[rows], neighbours, iterations)
+                if infer_rows is None
+                else infer_rows(rows, neighbours)
+            )
             stays = no_object[rows, None] & (iterations is None)
             refined[rows] = np.where(stays, given[rows], decide(posterior))
             quality[rows] = posterior.expected_iou(refined[rows])
@@ -124,7 +136,7 @@ def _refine_with_both_stages(
     return RefinedBoxes(refined, quality, input_quality, blocked)
 
 
-def _held_back(given: Boxes, refined: Boxes, max_move: float | None) -> Boxes:
+def held_back(given: Boxes, refined: Boxes, max_move: float | None) -> Boxes:
     """A box stays where it is if any side would move by more than `max_move` of its size."""
     return refined if max_move is None else np.where(largest_move(given, refined)[:, None] > max_move, given, refined)
 
