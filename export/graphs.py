@@ -47,7 +47,7 @@ def export_graphs(model: UBBR) -> dict[str, bytes]:
             inputs["neighbours"] = example[:, None].repeat(1, model.closeup.neighbours, 1), count
         graphs["crop"], graphs["closeup"] = (_with_node(model.closeup.crop), on_tiles), (model.closeup, inputs)
     if model.window is not None:
-        window = copy.deepcopy(model.window)
+        window: Any = copy.deepcopy(model.window)
         window.head = _with_node(window.head)
         graphs["window_crop"] = (_with_node(window.crop), on_tiles)
         graphs["window"] = (window, {"crops": crops(window.size), "boxes": boxes})

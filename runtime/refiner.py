@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import starmap
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,6 +31,9 @@ from .priors import Prior
 from .results import Discovery, Proposals, Refinement
 from .session import Session
 from .system.ordered_map import ordered_map
+
+if TYPE_CHECKING:
+    from .video import VideoStream
 
 _SupervisionDetections = TypeVar("_SupervisionDetections", bound=SupervisionDetections)
 
@@ -185,6 +188,12 @@ class Refiner(Session):
 
         return ordered_map(operator.call, starmap(prepare, _numbered(pairs)), workers or self.workers)
 
+    def video(self) -> VideoStream:
+        """A new stream, for one camera. It refines a tracker's boxes frame after frame, and keeps them steady."""
+        from .video import VideoStream  # An app that has no video starts sooner without it.
+
+        return VideoStream(self.request, self._run)
+
     def calibrate(
         self,
         pairs: Iterable[tuple[ImageLike | Scene, ArrayLike]],
@@ -239,7 +248,7 @@ class Refiner(Session):
         check_count("top_k", top_k, 0, MAX_BOXES)
         search, reduction = METHODS[self.find_method(method)], 1
         if not isinstance(image, Scene):
-            image, reduction = read_reduced(image, self.bundle.resizing.max_reduction)
+            image, reduction = read_reduced(image, channel_order, self.bundle.resizing.max_reduction)
         scene = self.scene_of(image, channel_order)
         boxes, scores = search(scene, self.bundle, int(top_k))
         size = scene.size[0] * reduction, scene.size[1] * reduction
@@ -333,7 +342,7 @@ class Refiner(Session):
     def _run(self, request: Request, image: ImageLike | Scene, channel_order: str, given: Boxes) -> Refinement:
         reduction = 1
         if not isinstance(image, Scene):
-            image, reduction = read_reduced(image, partial(request.max_reduction, given))
+            image, reduction = read_reduced(image, channel_order, partial(request.max_reduction, given))
         return request.run(self.scene_of(image, channel_order), given, reduction)
 
 

@@ -12,14 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..geometry import Boxes, Size, box_sizes
+from ..geometry import Size
 from ..inputs.images import ImageLike, check_array, read_image
 from ..inputs.pixels import Conversion
 from ..inputs.resizing import resize
 
 _Factors = tuple[int, int]
-# 1, 2, 3, 4, 6, 8, 12 and so on. There are few, so that boxes of similar size can share one reduced image.
-_FACTORS = np.unique([base << power for base in (1, 3) for power in range(28)])
 # Cache only images with 1/32 of the pixels or fewer. Larger ones take much memory, and their tiles are cheap to cut.
 _MIN_CACHED_REDUCTION = 32
 _COPY_COST = 2
@@ -45,19 +43,6 @@ class BackendImage(Protocol):
 
     def owned(self) -> BackendImage:
         """The same image in memory of its own, so that the caller may change or free the original."""
-
-
-def reduced_regions(
-    windows: Boxes, size: Size, max_side: float, border: int = 0
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The regions and factors for `BackendImage.tiles` that cover these xyxy windows, in an image of this size.
-
-    Each window is reduced until it spans at most `max_side` pixels, and then gets a `border` of reduced pixels.
-    """
-    factors = _FACTORS[np.searchsorted(_FACTORS, box_sizes(windows) / max_side)]
-    low = (np.floor(windows[:, :2] / factors) - border).clip(0)
-    high = np.minimum(np.ceil(windows[:, 2:] / factors) + border, np.ceil(size / factors))
-    return np.hstack([low, high]).astype(np.int64), factors
 
 
 def stack_tiles(parts: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint8]:

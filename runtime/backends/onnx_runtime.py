@@ -9,7 +9,6 @@ import weakref
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ..bundles.graphs import outputs_of

@@ -194,7 +194,8 @@ def write_bundle(
     provenance: dict[str, Any],
     window: WindowSettings | None = None,
 ) -> None:
-    task_keys = {"labels": [], "defaults": asdict(defaults), "window": window and asdict(window), "closeup": closeup}
+    task_keys: dict[str, Any] = {"labels": [], "defaults": asdict(defaults)}
+    task_keys |= {"window": window and asdict(window), "closeup": closeup}
     _write(folder, "refine", graphs, resizing, task_keys, provenance)
 
 

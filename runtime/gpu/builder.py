@@ -46,7 +46,7 @@ def _build_all(trt: Any, bundle: AnyBundle, job: dict[str, Any], out: Path) -> N
     for name in tqdm(bundle.graphs, "Building engines", disable=None if job["progress"] else True, leave=False):
         model = for_engine(bundle.read_graph(name), job["precision"], job["plugin"])
         with logger_of(trt).listening(all_threads=True) as log:
-            engine, timings = _build(trt, log, name, model, shapes[name], job["sm"], timings)
+            engine, timings = build_engine(trt, log, name, model, shapes[name], job["sm"], timings)
         (out / name).write_bytes(engine)
         device_bytes[name] = _device_bytes(log)
     (out / "timings").write_bytes(timings)
@@ -63,7 +63,7 @@ def fatal_problems(log: Log) -> list[str]:
     return [each for each in log.problems if any(word in each.lower() for word in _FATAL_WORDS)]
 
 
-def _build(
+def build_engine(
     trt: Any, log: Log, name: str, model: onnx.ModelProto, shapes: list[Profile], sm: int, timings: bytes
 ) -> tuple[bytes, bytes]:
     """The serialised engine of one graph, and the updated timing cache."""

@@ -9,10 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..bundles.graphs import MAX_TILE_SHRINK, largest_tile
-from ..geometry import reduced_regions
 from ..inputs.resizing import REDUCING_GAP, Resizing
-from ..pipeline.crops import Tiles
 from .tracing.numpy_functions import arange
 from .tracing.tensor import Traced, as_tensor
 
@@ -28,13 +25,6 @@ class GraphImage:
         # These sums may wrap around. The sum of a block is still right, as a difference of them.
         self._sums = columns.cumsum(axis=1).reshape(-1, 3)
         self.size: Traced = columns.shape[1], columns.shape[0]
-
-    def cut(self, windows: Traced, crop_size: int) -> Tiles:
-        """`Tiles.cut`."""
-        regions, factors = reduced_regions(windows, self.size, crop_size * MAX_TILE_SHRINK, border=1)
-        scale, origin = factors[:, [0, 1, 0, 1]], regions[:, [0, 1, 0, 1]]
-        bounds = (np.array([0, 0, *self.size]) / scale - origin).astype(np.float32)
-        return Tiles(self.tiles(regions, factors, largest_tile(crop_size)), scale, origin, bounds, crop_size)
 
     def tiles(self, regions: Traced, factors: Traced, max_side: int) -> Traced:
         edges = regions[:, :2, None] + np.arange(max_side + 1)

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..bundles.manifest import Bundle, CloseUpSettings, WindowSettings
+from ..bundles.manifest import Bundle, CloseUpSettings
 from ..errors import BundleError
 from ..geometry import box_sizes, clip, enlarged
 from ..pipeline.blank import Thumbnails
-from ..pipeline.closeup import MIN_SIDE, CloseUpOutput, _run_graph
+from ..pipeline.closeup import MIN_SIDE, CloseUpOutput, run_graph
+from ..pipeline.crops import Tiles
 from ..pipeline.gate import apply_gate
 from ..pipeline.inference import Reasoning, State, move_on_feature_map
 from ..pipeline.neighbours import Allowed, nearest_among
 from ..pipeline.scene import Scene
-from ..pipeline.window import finish_pass, run_on_tiles, windows_around
 from ..priors import IS_EARLY, KINDS, Prior
 from .graph_backend import GraphBackend
 from .graph_image import GraphImage, GraphResizing
@@ -78,11 +78,10 @@ def _refine(scene: Scene, bundle: Bundle, prior: Prior | None, original: Traced)
 
 
 def _refine_with_both_stages(scene: Scene, bundle: Bundle, prior: Prior, given: Traced) -> tuple[Traced, Traced]:
-    settings, window = bundle.closeup, bundle.window
+    settings = bundle.closeup
     assert settings is not None
     closeup, usable = partial(_run_closeup, scene, settings), box_sizes(given).min(axis=1) >= MIN_SIDE
-    window_pass = partial(_run_window_pass, scene, window) if window else None
-    reasoning = Reasoning(scene, bundle, prior, closeup, window_pass)
+    reasoning = Reasoning(scene, bundle, prior, closeup)
     slots = max(settings.neighbours, 1)
     others = with_spare_boxes(given * usable[:, None], slots)
 
@@ -110,8 +109,8 @@ def _refine_with_both_stages(scene: Scene, bundle: Bundle, prior: Prior, given: 
 def _run_closeup(
     scene: Any, settings: CloseUpSettings, crop_boxes: Traced, given: Traced, neighbours: Traced
 ) -> CloseUpOutput:
-    tiles = scene.image.cut(enlarged(crop_boxes, settings.context), settings.size)
-    found = _run_graph(scene, settings, tiles, crop_boxes, given, neighbours)
+    tiles = Tiles.cut(scene.image, enlarged(crop_boxes, settings.context), settings.size)
+    found = run_graph(scene, settings, tiles, crop_boxes, given, neighbours)
     kinds, sides = found["kinds"], found["sides"]
     if sides.shape[-1] != len(settings.bins):
         raise BundleError(scene.backend.bundle.mismatch("closeup", f"it does not predict {len(settings.bins)} bins"))
@@ -119,9 +118,3 @@ def _run_closeup(
         places = IS_EARLY.cumsum() - 1
         kinds, sides = kinds[:, places], sides[:, places[1:] - 1]
     return CloseUpOutput(kinds, sides, Thumbnails.of(scene.image, crop_boxes).find_blank())
-
-
-def _run_window_pass(scene: Any, settings: WindowSettings, boxes: Traced) -> Traced:
-    windows = windows_around(boxes, settings, scene.size)
-    refined = run_on_tiles(scene.backend, scene.image.cut(windows, settings.size), windows, boxes)
-    return finish_pass(boxes, refined, settings, scene.size)

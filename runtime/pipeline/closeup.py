@@ -52,7 +52,7 @@ def run_closeup(
     def run_batch(rows: slice) -> None:
         boxes = crop_boxes[rows]
         tiles = Tiles.cut(scene.image, enlarged(boxes, settings.context), settings.size)
-        results = _run_graph(scene, settings, tiles, boxes, given[rows], near[rows])
+        results = run_graph(scene, settings, tiles, boxes, given[rows], near[rows])
         if window is not None:
             results["on_windows"] = start_pass(scene, window, boxes)
         if isinstance(tiles.pixels, np.ndarray):
@@ -73,10 +73,11 @@ def run_closeup(
             blank[rows] = thumbnails._replace(pixels=found["thumbnails"]).find_blank()
 
     backend.in_batches(run_batch, count, backend.batch_size)
-    return CloseUpOutput(kinds, sides, blank, window and finish_pass(crop_boxes, on_windows, window, scene.size))
+    first_pass = None if window is None else finish_pass(crop_boxes, on_windows, window, scene.size)
+    return CloseUpOutput(kinds, sides, blank, first_pass)
 
 
-def _run_graph(
+def run_graph(
     scene: Scene, settings: CloseUpSettings, tiles: Tiles, boxes: Boxes, given: Boxes, neighbours: Boxes
 ) -> dict[str, DeviceTensor]:
     if settings.takes_tiles:

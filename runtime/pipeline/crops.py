@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..backends import Backend, DeviceTensor
-from ..backends.host_image import BackendImage, reduced_regions
+from ..backends.host_image import BackendImage
 from ..bundles.graphs import MAX_TILE_SHRINK, OUTSIDE_GREY, largest_tile
 from ..bundles.manifest import Bundle
-from ..geometry import Boxes, Size, box_sizes, clip, enlarged
+from ..geometry import Boxes, Size, box_sizes, clip, enlarged, reduced_regions
 
 _CHANNELS = np.arange(3)[:, None]
 

@@ -52,7 +52,7 @@ def infer(
     settings, window = bundle.closeup, bundle.window
     assert settings is not None
     closeup = partial(run_closeup, scene, settings)
-    reasoning = Reasoning(scene, bundle, prior, closeup, partial(run_pass, scene, window) if window else None)
+    reasoning = Reasoning(scene, bundle, prior, closeup)
     # On a GPU, a pass for every box costs less than a further wait for those that turn out to need it.
     output = closeup(given, given, neighbours, None if scene.backend.device_type == "cpu" else window)
     state = reasoning.after_first_crop(given, neighbours, output)
@@ -92,12 +92,7 @@ class State(NamedTuple):
 
 
 class Reasoning:
-    """The steps from one `State` to the next.
-
-    Args:
-        closeup: `run_closeup`, for crop boxes, the caller's boxes and their neighbours.
-        window_pass: One pass of the window network, or None if the bundle has none.
-    """
+    """The steps from one `State` to the next. `closeup` is `run_closeup`, given its scene and settings."""
 
     def __init__(
         self,
@@ -105,11 +100,10 @@ class Reasoning:
         bundle: Bundle,
         prior: Prior,
         closeup: Callable[[Boxes, Boxes, Boxes], CloseUpOutput],
-        window_pass: Callable[[Boxes], Boxes] | None,
     ) -> None:
         assert bundle.closeup is not None
         self._scene, self._settings, self._min_side = scene, bundle.closeup, bundle.defaults.min_side
-        self._closeup, self._window_pass, self._shares = closeup, window_pass, prior.shares
+        self._closeup, self._window, self._shares = closeup, bundle.window, prior.shares
         self._tilts, self._tilts_at_bins = _scaled_tilts(prior, bundle.closeup)
 
     def after_first_crop(self, given: Boxes, neighbours: Boxes, output: CloseUpOutput) -> State:
@@ -126,8 +120,8 @@ class Reasoning:
     def follow(self, state: State, active: Mask, rule: Defaults, first_pass: Boxes | None = None) -> State:
         """Move the active boxes with the first stage, and look again. `first_pass` is as for `iterate`."""
         scene, given = self._scene, state.given
-        if self._window_pass is not None:
-            moved = iterate(self._window_pass, given, active, scene.size, rule, first_pass)
+        if self._window is not None:
+            moved = iterate(partial(run_pass, scene, self._window), given, active, scene.size, rule, first_pass)
         else:
             on_map = box_sizes(scene.to_input(given)).min(axis=1) >= self._min_side
             state, active = self._follow_with_closeup(state, active & ~on_map, rule), active & on_map

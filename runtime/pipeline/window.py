@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..backends import Backend, DeviceTensor
+from ..backends import DeviceTensor
 from ..bundles.manifest import WindowSettings
 from ..geometry import Boxes, box_sizes, clip, enlarged, relative_to
 from .crops import Tiles
@@ -18,20 +18,16 @@ def run_pass(scene: Scene, settings: WindowSettings, boxes: Boxes) -> Boxes:
     def run_batch(rows: slice) -> Boxes:
         return backend.download(start_pass(scene, settings, boxes[rows]))
 
-    refined = np.concatenate(backend.in_batches(run_batch, len(boxes), backend.batch_size))
+    refined = np.concatenate(backend.in_batches(run_batch, boxes.shape[0], backend.batch_size))
     return finish_pass(boxes, refined, settings, scene.size)
 
 
 def start_pass(scene: Scene, settings: WindowSettings, boxes: Boxes) -> DeviceTensor:
     """One pass for one batch, without waiting for it. Download the result, and give it to `finish_pass`."""
     windows = windows_around(boxes, settings, scene.size)
-    return run_on_tiles(scene.backend, Tiles.cut(scene.image, windows, settings.size), windows, boxes)
-
-
-def run_on_tiles(backend: Backend, tiles: Tiles, windows: Boxes, boxes: Boxes) -> DeviceTensor:
-    crops = tiles.crop(backend, "window_crop", windows, context=1)
-    on_crops = (relative_to(boxes, windows) * tiles.crop_size).astype(np.float32)
-    return backend.run("window", crops=crops, boxes=on_crops)["refined"]
+    crops = Tiles.cut(scene.image, windows, settings.size).crop(scene.backend, "window_crop", windows, context=1)
+    on_crops = (relative_to(boxes, windows) * settings.size).astype(np.float32)
+    return scene.backend.run("window", crops=crops, boxes=on_crops)["refined"]
 
 
 def finish_pass(boxes: Boxes, refined: Boxes, settings: WindowSettings, size: tuple[int, int]) -> Boxes:

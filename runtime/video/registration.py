@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backends.host_image import reduced_regions
-from ..geometry import Boxes, Floats, box_sizes, enlarged
+from ..geometry import Boxes, Floats, box_sizes, enlarged, reduced_regions
 from ..pipeline.scene import Scene
 from .table import Table
 

@@ -138,6 +138,8 @@ def check_command(words):
             assert set(extras.split(",")) <= set(setup["options.extras_require"])
         case ["make", target]:
             assert f"\n{target}:" in (ROOT / "Makefile").read_text()
+        case ["micromamba" | "g++" | "npm" | "cp" | "sh" | "out/refine", *arguments]:  # The packed file's examples.
+            assert all((ROOT / each).exists() for each in arguments if each.startswith("examples/"))
         case _:
             assert words[0] in ("python3", "yolo"), f"nothing checks {words}"
 

@@ -20,6 +20,7 @@ LAYERS = {
         "review serving fiftyone_plugin packing",
         "cleaning web",
         "refiner detector session doctor drawing",
+        "video",
         "pipeline",
         "backends",
         "gpu",

@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from runtime.backends.host_image import reduced_regions, stack_tiles
+from runtime.backends.host_image import stack_tiles
 from runtime.bundles.graphs import MAX_TILE_SHRINK
-from runtime.geometry import Boxes, Floats, box_sizes, clip, enlarged
+from runtime.geometry import Boxes, Floats, box_sizes, clip, enlarged, reduced_regions
 from runtime.pipeline.closeup import MIN_SIDE
 
 from ...recipes.ubbr_schema import DataRecipe, RefinerRecipe
