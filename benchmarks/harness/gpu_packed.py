@@ -16,7 +16,7 @@ from runtime.backends import onnx_runtime_cuda
 from runtime.backends.onnx_runtime import session_options
 from runtime.bundles.manifest import read_bundle
 from runtime.errors import BackendError
-from runtime.gpu.builder import build_engine
+from runtime.gpu import builder
 from runtime.gpu.device import shared_device
 from runtime.gpu.driver import open_cuda
 from runtime.gpu.tensorrt_api import checked, import_tensorrt, lacks_fp32, logger_of
@@ -35,7 +35,7 @@ def build_engine(model: onnx.ModelProto, sm: int) -> bytes:
     """With no plugin, and with the settings and shapes of the script that `tightbox pack --trtexec` writes."""
     trt = import_tensorrt()
     with logger_of(trt).listening(all_threads=True) as log:
-        return build_engine(trt, log, "packed", model, [PROFILE], sm, b"")[0]
+        return builder.build_engine(trt, log, "packed", model, [PROFILE], sm, b"")[0]
 
 
 @contextmanager

@@ -48,11 +48,11 @@ def test_the_shipped_close_up_still_works_on_another_crop():
 
 
 def test_an_empty_neighbour_changes_nothing_wherever_it_lies_and_a_real_one_does():
-    closeup, box = load_checkpoint("ubbr-fast").model.closeup, torch.tensor([[30.0, 30, 90, 90]])
-    tile = torch.randint(256, (1, 120, 120, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    closeup, box = load_checkpoint("ubbr-fast").model.closeup, torch.tensor([[0.0, 0, 1, 1]])
+    crop = torch.rand(1, 3, 96, 96, generator=torch.Generator().manual_seed(0)) * 255
 
     def sides(neighbour):
-        return closeup(tile, box, box, torch.tensor([[0.0, 0, 120, 120]]), torch.tensor([[neighbour] * 6]))[1]
+        return closeup(crop, box, torch.tensor([[neighbour] * 6]))[1]
 
-    torch.testing.assert_close(sides([0.0] * 4), sides([55.3] * 4))
-    assert (sides([0.0] * 4) - sides([70.0, 30, 130, 90])).abs().max() > 1e-3
+    torch.testing.assert_close(sides([-0.5] * 4), sides([0.42] * 4))
+    assert (sides([-0.5] * 4) - sides([0.7, 0, 1.7, 1])).abs().max() > 1e-3

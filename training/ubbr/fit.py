@@ -148,13 +148,14 @@ def _initial_model(recipe: RefinerRecipe, resuming: bool) -> UBBR:
             new, old = map(attrgetter(name), (model, initial))
             if new is not None and old is not None:
                 load_weights(new, old.state_dict(), repr(init))
+        # Parts are added in the order that `UBBR` has, since a resumed optimiser finds its state by position.
+        if recipe.closeup.enabled:
+            model.closeup = _initial_closeup(recipe, initial)
         if recipe.closeup.enabled and recipe.window.enabled:  # A new one starts as a copy of the first stage.
             model.window = WindowNet(recipe.model, recipe.window)
             for name in ("encoder", "head.regressor"):
                 new, old = map(attrgetter(name), (model.window, initial.window or initial))
                 load_weights(new, old.state_dict(), repr(init))
-        if recipe.closeup.enabled:
-            model.closeup = _initial_closeup(recipe, initial)
     for backbone in model.backbones():
         backbone.freeze(recipe.train.freeze_stride, recipe.train.freeze_depthwise, recipe.train.freeze_norm)
         if recipe.train.trunk_lr == 0:
