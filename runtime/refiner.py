@@ -66,7 +66,7 @@ class Refiner(Session):
         self._open(model, backend, threads, precision, device, engines)
 
     def encode(self, image: ImageLike, channel_order: str = "rgb") -> Scene:
-        """Decode an image once, for several calls. Pass the scene to `refine` or `propose` in place of the image."""
+        """Decode an image and run the backbone on it once. Pass the scene to `refine` in place of the image."""
         scene = Scene(self._backend.load_image(image, channel_order).owned(), self.bundle.resizing, self._backend)
         if self.bundle.window is None:  # Otherwise only proposing needs the whole image's feature map.
             scene.features()

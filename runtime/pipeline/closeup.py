@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ..backends import DeviceTensor
-from ..bundles.manifest import CloseUpSettings, WindowSettings
+from ..bundles.manifest import CloseUpSettings
 from ..geometry import Boxes, Floats, Mask, enlarged, relative_to
 from ..priors import IS_EARLY, KINDS, MOVING
 from .blank import Thumbnails, may_be_blank
 from .crops import Tiles
 from .scene import Scene
-from .window import finish_pass, start_pass
 
 MIN_SIDE = 2.0
 """In pixels. A thinner box shows nothing to judge it by."""
@@ -27,7 +27,7 @@ class CloseUpOutput(NamedTuple):
     blank: Mask
     """(N,): there is nothing in the box, or just around it."""
     first_pass: Boxes | None = None
-    """(N, 4): where the window network moves each box, if it was asked for."""
+    """(N, 4): what `start_pass` gave for each box, if there was one."""
 
 
 def run_closeup(
@@ -36,25 +36,25 @@ def run_closeup(
     crop_boxes: Boxes,
     given: Boxes,
     neighbours: Boxes | None = None,
-    window: WindowSettings | None = None,
+    start_pass: Callable[[Boxes], DeviceTensor] | None = None,
 ) -> CloseUpOutput:
     """Run it on a crop around each of one or more boxes that lie inside the image.
 
     `given` holds the caller's box for each crop. The two differ once the first stage has moved a box.
     `neighbours` is as from `nearest_neighbours`. Without it, each box is taken to be alone.
-    With `window`, that network runs too, and the host waits once for both.
+    `start_pass` starts the first stage on a batch of the boxes, so that the host waits once for both stages.
     """
     count, backend = len(given), scene.backend
     near = np.zeros((count, settings.neighbours, 4)) if neighbours is None else neighbours
-    kinds, blank, on_windows = np.zeros((count, len(KINDS))), np.ones(count, bool), np.empty((count, 4))
+    kinds, blank, first_pass = np.zeros((count, len(KINDS))), np.ones(count, bool), np.empty((count, 4))
     sides = np.full((count, len(MOVING), 4, len(settings.bins)), 1 / len(settings.bins))
 
     def run_batch(rows: slice) -> None:
         boxes = crop_boxes[rows]
         tiles = Tiles.cut(scene.image, enlarged(boxes, settings.context), settings.size)
         results = run_graph(scene, settings, tiles, boxes, given[rows], near[rows])
-        if window is not None:
-            results["on_windows"] = start_pass(scene, window, boxes)
+        if start_pass is not None:
+            results["first_pass"] = start_pass(boxes)
         if isinstance(tiles.pixels, np.ndarray):
             thumbnails, suspects = None, may_be_blank(tiles.pixels, tiles.locate(boxes))
             if suspects.any():
@@ -67,14 +67,13 @@ def run_closeup(
         found = dict(zip(results, backend.download_all(list(results.values())), strict=True))
         in_graph = IS_EARLY | (found["kinds"].shape[1] == len(KINDS))
         kinds[rows, in_graph], sides[rows, in_graph[1:]] = found["kinds"], found["sides"]
-        if window is not None:
-            on_windows[rows] = found["on_windows"]
+        if start_pass is not None:
+            first_pass[rows] = found["first_pass"]
         if thumbnails is not None:
             blank[rows] = thumbnails._replace(pixels=found["thumbnails"]).find_blank()
 
     backend.in_batches(run_batch, count, backend.batch_size)
-    first_pass = None if window is None else finish_pass(crop_boxes, on_windows, window, scene.size)
-    return CloseUpOutput(kinds, sides, blank, first_pass)
+    return CloseUpOutput(kinds, sides, blank, None if start_pass is None else first_pass)
 
 
 def run_graph(

@@ -19,10 +19,12 @@ def forced(iterations: int) -> Defaults:
     return Defaults(iterations, settle_iou=np.inf, min_side=0)
 
 
-def run_passes(backend: Backend, features: DeviceTensor, boxes: Boxes, size: Size, rule: Defaults) -> Boxes:
+def run_passes(
+    backend: Backend, features: DeviceTensor, boxes: Boxes, size: Size, rule: Defaults, first_pass: Boxes | None = None
+) -> Boxes:
     """Move float32 boxes that lie inside the encoder's input, whose size is `size`. Rows never affect each other."""
     active = box_sizes(boxes).min(axis=1) >= rule.min_side
-    return iterate(lambda some: run_head(backend, features, some)[0], boxes, active, size, rule)
+    return iterate(lambda some: run_head(backend, features, some)[0], boxes, active, size, rule, first_pass)
 
 
 class _Moving(NamedTuple):

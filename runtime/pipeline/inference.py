@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..backends.host_image import HostImage
 from ..bundles.manifest import Bundle, CloseUpSettings, Defaults
 from ..geometry import Boxes, Floats, Mask, box_sizes, iou
 from ..priors import FAR, KINDS, Prior, free_sides, tilt_at
@@ -21,7 +22,7 @@ from .first_stage import forced, iterate
 from .posterior import SAMPLES, TINY, Posterior, draw_samples, inward
 from .rows import repeat_on_rows, update_rows
 from .scene import Scene
-from .window import run_pass
+from .window import finish_pass, run_pass, start_pass
 
 _FAR = slice(-len(FAR), None)  # The far kinds come last, both among all kinds and among the moving ones.
 _IS_FAR = np.isin(KINDS, FAR)
@@ -53,8 +54,9 @@ def infer(
     assert settings is not None
     closeup = partial(run_closeup, scene, settings)
     reasoning = Reasoning(scene, bundle, prior, closeup)
-    # On a GPU, a pass for every box costs less than a further wait for those that turn out to need it.
-    output = closeup(given, given, neighbours, None if scene.backend.device_type == "cpu" else window)
+    # For an image on a GPU, a pass for every box costs less than a further wait for those that need it.
+    start = scene.start_pass if window is None else partial(start_pass, scene, window)
+    output = closeup(given, given, neighbours, None if isinstance(scene.image, HostImage) else start)
     state = reasoning.after_first_crop(given, neighbours, output)
     if iterations is None:
         if (may_be_far := reasoning.may_be_far(state)).any():
@@ -64,9 +66,11 @@ def infer(
     return Inference(state.posterior(), state.blank, state.no_object)
 
 
-def move_on_feature_map(scene: Scene, boxes: Boxes, active: Mask, rule: Defaults) -> Boxes:
+def move_on_feature_map(
+    scene: Scene, boxes: Boxes, active: Mask, rule: Defaults, first_pass: Boxes | None = None
+) -> Boxes:
     """`Scene.move` for the active boxes. It skips an inside-out box, which is smaller than any `min_side`."""
-    return np.where(active[:, None], scene.move(np.where(active[:, None], boxes, _INSIDE_OUT), rule), boxes)
+    return np.where(active[:, None], scene.move(np.where(active[:, None], boxes, _INSIDE_OUT), rule, first_pass), boxes)
 
 
 class State(NamedTuple):
@@ -118,14 +122,15 @@ class Reasoning:
         return state.kinds[:, _FAR].sum(axis=1) + state.kinds[:, _SCALED] * state.blank >= self._settings.min_far
 
     def follow(self, state: State, active: Mask, rule: Defaults, first_pass: Boxes | None = None) -> State:
-        """Move the active boxes with the first stage, and look again. `first_pass` is as for `iterate`."""
+        """Move the active boxes with the first stage, and look again. `first_pass` is from `CloseUpOutput`."""
         scene, given = self._scene, state.given
         if self._window is not None:
+            first_pass = None if first_pass is None else finish_pass(given, first_pass, self._window, scene.size)
             moved = iterate(partial(run_pass, scene, self._window), given, active, scene.size, rule, first_pass)
         else:
             on_map = box_sizes(scene.to_input(given)).min(axis=1) >= self._min_side
             state, active = self._follow_with_closeup(state, active & ~on_map, rule), active & on_map
-            moved = move_on_feature_map(scene, given, active, rule)
+            moved = move_on_feature_map(scene, given, active, rule, first_pass)
         # The stages were trained apart, so a long first-stage move is separate evidence that a box is far off.
         odds = np.exp(self._settings.second_opinion * (_NEUTRAL_IOU - iou(moved, given)))
         kinds = _normalised(state.kinds * np.where(active[:, None] & _IS_FAR, odds[:, None], 1))

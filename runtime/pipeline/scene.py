@@ -41,10 +41,16 @@ class Scene:
     def from_input(self, boxes: Boxes) -> Boxes:
         return rescale(boxes.astype(np.float64), self.input_size, self.size)
 
-    def move(self, boxes: Boxes, rule: Defaults) -> Boxes:
-        """The first stage's passes, for boxes that lie inside the image."""
+    def start_pass(self, boxes: Boxes) -> DeviceTensor:
+        """One pass for one batch, without waiting for it. The result is in the encoder's pixels."""
         start = self.to_input(boxes).astype(np.float32)
-        end = run_passes(self.backend, self.features(), start, self.input_size, rule)
+        return self.backend.run("head", features=self.features(), boxes=start)["refined"]
+
+    def move(self, boxes: Boxes, rule: Defaults, first_pass: Boxes | None = None) -> Boxes:
+        """The first stage's passes, for boxes that lie inside the image. `first_pass` is from `start_pass`."""
+        start = self.to_input(boxes).astype(np.float32)
+        first_pass = None if first_pass is None else first_pass.astype(np.float32)
+        end = run_passes(self.backend, self.features(), start, self.input_size, rule, first_pass)
         moved = (end != start).any(axis=1, keepdims=True)
         return np.where(moved, self.from_input(end), boxes)
 

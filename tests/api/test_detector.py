@@ -141,7 +141,7 @@ def test_every_form_of_image_and_box(detector, drawn, tmp_path):
         image, proposals=(truth / (image.size * 2))[:, [1, 0, 3, 2]], box_format="yxyx", units="normalized"
     )
     np.testing.assert_allclose(shares.boxes[:, [1, 0, 3, 2]] * (image.size * 2), given.boxes, atol=0.01)
-    assert_same(detector.detect(image, proposals=detector.refiner.propose(image, 50)), expected)
+    assert_same(detector.detect(image, proposals=detector.refiner.propose(image, 50, "thorough")), expected)
 
 
 def test_nothing_to_find_and_odd_shapes(detector, drawn):

@@ -128,10 +128,10 @@ def test_a_one_stage_bundle_has_no_quality_and_takes_no_prior(one_stage, photo, 
             call()
 
 
-def test_refining_never_encodes_the_whole_image(photo, rough):
+def test_the_image_is_encoded_once_and_its_map_stays_in_the_backend(photo, rough):
     spy = SpyBackend()
     Refiner(backend=spy).refine(photo, rough, iterations=4)
-    assert spy.runs == {"window": 4, "closeup": 2}
+    assert spy.runs == {"encoder": 1, "head": 4, "closeup": 2}
     assert {len(each) for each in spy.downloads} == {3}
 
 

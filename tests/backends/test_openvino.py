@@ -91,7 +91,7 @@ def test_openvino_asks_for_bf16_only_where_no_image_coordinates_are_computed(mon
         "features",
         "features boxes",
     }
-    assert len(core.precisions) == 5
+    assert len(core.precisions) == 4
 
 
 def test_openvino_refuses_bf16_on_a_cpu_without_it(monkeypatch):

@@ -23,8 +23,8 @@ def edit_manifest(folder, change):
         (lambda m: m.pop("preprocessing"), "has no 'preprocessing'"),
         (lambda m: m["graphs"].pop("head"), "has no 'head'"),
         (lambda m: m["graphs"].pop("closeup"), "has no 'closeup'"),
-        (lambda m: m["graphs"].pop("window_crop"), "has no 'window_crop'"),
-        (lambda m: m["window"].update(context=0.5), "context is 0.5"),
+        (lambda m: m.update(window={"size": 128, "context": 2}), "has no 'window_crop'"),
+        (lambda m: m.update(window={"size": 128, "context": 0.5}), "context is 0.5"),
         (lambda m: m["closeup"]["bins"].pop(), "a count for each"),
         (lambda m: m["closeup"]["priors"].pop("default"), "has no 'default'"),
         (lambda m: m["closeup"]["priors"].update(mine={"wild": 1}), "shares must be"),
@@ -76,8 +76,8 @@ def test_a_missing_folder(tmp_path):
 
 
 def test_a_graph_that_will_not_load(bundle_copy, capfd):
-    (bundle_copy / "window.onnx").write_bytes(b"junk")
-    edit_manifest(bundle_copy, lambda m: m["graphs"]["window"].update(sha256=hashlib.sha256(b"junk").hexdigest()))
-    with pytest.raises(BundleError, match="cannot load the window"):
+    (bundle_copy / "head.onnx").write_bytes(b"junk")
+    edit_manifest(bundle_copy, lambda m: m["graphs"]["head"].update(sha256=hashlib.sha256(b"junk").hexdigest()))
+    with pytest.raises(BundleError, match="cannot load the head"):
         Refiner(bundle_copy)
     assert capfd.readouterr() == ("", "")

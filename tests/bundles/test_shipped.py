@@ -55,7 +55,7 @@ def test_a_checkpoint_is_stored_in_about_two_bytes_a_weight_and_loses_nothing(tm
     state = checkpoint.model.state_dict()
     save_checkpoint(checkpoint, tmp_path / "rounded.safetensors")
     assert (tmp_path / "rounded.safetensors").stat().st_size < 2.2 * sum(each.numel() for each in state.values())
-    for name in ("closeup.position", "window.encoder.trunk.net.conv_stem.weight"):
+    for name in ("closeup.position", "encoder.trunk.net.conv_stem.weight"):
         state[name] *= 1.0001  # Now fp16 cannot hold them.
     save_checkpoint(checkpoint, tmp_path / "other.safetensors")
     for name, each in load_checkpoint(tmp_path / "other.safetensors").model.state_dict().items():

@@ -108,7 +108,7 @@ def test_the_profiles_hold_every_image_size(refiner):
     bundle = refiner.bundle
     shapes = profiles(bundle)
     for size in [(1, 1), (640, 480), (6000, 40), (3, 9000), (5000, 1250)]:
-        features = refiner.encode(np.zeros(size[::-1], np.uint8)).features().shape()
+        features = refiner.encode(np.zeros(size[::-1], np.uint8)).features().shape
         pixels = (1, *bundle.resizing.size_for(size)[::-1], 3)
         for shape, graph, name in ((pixels, "encoder", "pixels"), (features, "head", "features")):
             ranges = [np.array(profile[name]) for profile in shapes[graph]]

@@ -67,7 +67,7 @@ def test_it_is_standard_onnx_and_stores_each_weight_once(model, refiner):
         "%quality[FLOAT, count]",
         "%changed[BOOL, count]",
     ]
-    assert model.ByteSize() < sum(len(refiner.bundle.read_graph(name)) for name in ("closeup", "window")) + 1e6
+    assert model.ByteSize() < sum(len(refiner.bundle.read_graph(name)) for name in ("closeup", "encoder", "head")) + 1e6
 
 
 def test_every_kind_of_box_in_several_batches(packed, refiner, coins, coins_rgb):
@@ -112,7 +112,9 @@ def test_a_calibrated_prior_and_touching_objects(refiner):
     assert_same(pack(refiner, prior), refiner, np.asarray(image), given, prior)
 
 
-def test_only_boxes_that_may_be_far_off_pay_for_the_first_stage(model, refiner, tmp_path):
+def test_only_boxes_that_may_be_far_off_pay_for_a_window_network(root, tmp_path):
+    refiner = Refiner(root / "tests/stored/v5/bundle", threads=1)
+    model = packed_model(refiner.bundle, refiner.find_prior("close"))
     options = session_options(1)
     options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)

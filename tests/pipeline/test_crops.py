@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from runtime import Refiner
 from runtime.backends.host_image import HostImage
 from runtime.geometry import clip, enlarged
 from runtime.pipeline.crops import Tiles
@@ -10,7 +11,8 @@ from runtime.pipeline.crops import Tiles
 
 @pytest.mark.parametrize("size", [(3, 3), (97, 31), (1500, 900)])
 @pytest.mark.parametrize("graph", ["crop", "window_crop"])
-def test_the_hosts_crop_is_the_graphs(refiner, graph, size):
+def test_the_hosts_crop_is_the_graphs(root, graph, size):
+    refiner = Refiner(root / "tests/stored/v5/bundle", threads=1)
     rng = np.random.default_rng(size[0])
     image = HostImage(rng.integers(0, 256, (size[1], size[0], 3), np.uint8))
     corners = rng.uniform(-0.3, 0.6, (12, 2)) * size

@@ -138,7 +138,7 @@ def test_the_stages_cover_a_call_on_several_threads_and_leave_the_runtime_as_it_
     start = time.perf_counter()
     seconds = harness("stages").time_stages(refiner, call)
     assert moments[1] - moments[0] <= sum(seconds.values()) <= time.perf_counter() - start
-    expected = {"decoding", "tiles and crops", "close-up", "window network", "decision", "neighbours", "other"}
+    expected = {"decoding", "tiles and crops", "close-up", "backbone", "heads", "decision", "neighbours", "other"}
     assert set(seconds) == expected
     assert before == (vars(refine), vars(Tiles), vars(refiner._backend))
     call()

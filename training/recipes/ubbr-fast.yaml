@@ -25,11 +25,6 @@ closeup:
   first_looks: 28
   second_looks: 8
   looks_per_image: 4
-window:
-  enabled: true
-  size: 128
-  context: 2.5
-  looks: 12
 proposer:
   enabled: true
 boxes:
@@ -71,7 +66,7 @@ refine: # Chosen on the tuning images.
   iterations: 1
   settle_iou: 0.85
   min_side: 16
-  min_far: 0.1
+  min_far: 0.15
   second_opinion: 8.0
   caution: 3.0
   spoil_cost: 2.0

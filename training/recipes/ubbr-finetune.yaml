@@ -3,8 +3,6 @@ base: ubbr-fast
 closeup:
   first_looks: 32
   second_looks: 4
-window:
-  looks: 6
 boxes: # Selective Search would take longer than the training.
   kinds: {exact: 0.2, near: 0.21, sloppy: 0.18, shaky: 0.05, crowd: 0.13, scaled: 0.09, rough: 0.14}
 data:

@@ -1,7 +1,5 @@
-# The shipped model's first stage and objectness head, trained further. What refining uses stays as it is.
+# The shipped model's first stage and objectness head, trained further. The close-up stage stays as it is.
 base: ubbr-fast
-window:
-  looks: 0
 boxes:
   per_image: 16
   kinds: {rough: 0.42, proposal: 0.22, sloppy: 0.12, near: 0.13, exact: 0.11}

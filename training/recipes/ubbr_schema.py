@@ -74,7 +74,7 @@ class WindowRecipe:
 
     enabled: bool = False
     size: Annotated[int, Field(ge=32, le=512, multiple_of=32)] = 128
-    context: Annotated[float, Field(ge=1.25, le=8)] = 2.5
+    context: Annotated[float, Field(ge=1.25, le=8)] = 2.15
     looks: Annotated[int, Field(ge=0)] = 12
 
 

@@ -15,6 +15,7 @@ closeup:
   first_looks: 12
   second_looks: 4
 window:
+  enabled: true
   size: 32
   looks: 6
 boxes:
