@@ -70,6 +70,8 @@ def move_on_feature_map(
     scene: Scene, boxes: Boxes, active: Mask, rule: Defaults, first_pass: Boxes | None = None
 ) -> Boxes:
     """`Scene.move` for the active boxes. It skips an inside-out box, which is smaller than any `min_side`."""
+    if isinstance(active, np.ndarray) and not active.any():  # Then the image need not be encoded.
+        return boxes
     return np.where(active[:, None], scene.move(np.where(active[:, None], boxes, _INSIDE_OUT), rule, first_pass), boxes)
 
 
@@ -123,22 +125,25 @@ class Reasoning:
 
     def follow(self, state: State, active: Mask, rule: Defaults, first_pass: Boxes | None = None) -> State:
         """Move the active boxes with the first stage, and look again. `first_pass` is from `CloseUpOutput`."""
-        scene, given = self._scene, state.given
+        scene, given, is_aimed = self._scene, state.given, active & False
         if self._window is not None:
             first_pass = None if first_pass is None else finish_pass(given, first_pass, self._window, scene.size)
             moved = iterate(partial(run_pass, scene, self._window), given, active, scene.size, rule, first_pass)
         else:
             on_map = box_sizes(scene.to_input(given)).min(axis=1) >= self._min_side
-            state, active = self._follow_with_closeup(state, active & ~on_map, rule), active & on_map
+            (state, is_aimed), active = self._follow_with_closeup(state, active & ~on_map, rule), active & on_map
             moved = move_on_feature_map(scene, given, active, rule, first_pass)
         # The stages were trained apart, so a long first-stage move is separate evidence that a box is far off.
         odds = np.exp(self._settings.second_opinion * (_NEUTRAL_IOU - iou(moved, given)))
         kinds = _normalised(state.kinds * np.where(active[:, None] & _IS_FAR, odds[:, None], 1))
         state, is_new = _aimed_at(state._replace(kinds=kinds), moved, active)
-        return update_rows(is_new, state, self._after_further_crop)
+        return update_rows(is_new | is_aimed, state, self._after_further_crop)
 
-    def _follow_with_closeup(self, state: State, active: Mask, rule: Defaults) -> State:
-        """For boxes that are too small for the first stage's feature map, the close-up makes the passes itself."""
+    def _follow_with_closeup(self, state: State, active: Mask, rule: Defaults) -> tuple[State, Mask]:
+        """For boxes that are too small for the first stage's feature map, the close-up makes the passes itself.
+
+        It also returns the boxes whose next crop is set but not yet run.
+        """
 
         def aimed(some: State) -> tuple[State, Mask]:
             estimates = some.estimates_if_far()
@@ -146,7 +151,10 @@ class Reasoning:
 
         first = update_rows(active, state, lambda some: aimed(some)[0])
         is_new = (first.crop_boxes != state.crop_boxes).any(axis=1)
-        return repeat_on_rows(is_new, first, lambda some: aimed(self._after_further_crop(some)), rule.iterations)
+        if rule.iterations == 1:  # Their one crop can join the other boxes' second, which saves a GPU a wait.
+            return first, is_new
+        last = repeat_on_rows(is_new, first, lambda some: aimed(self._after_further_crop(some)), rule.iterations)
+        return last, active & False
 
     def _after_further_crop(self, state: State) -> State:
         """Run the close-up on new crops, and replace the far kinds' samples with what it finds."""

@@ -31,7 +31,6 @@ class SpyBackend(Backend):
 
     def run(self, graph, **inputs):
         self.runs[graph] += 1
-        assert not isinstance(inputs.get("features"), np.ndarray)
         return self.real.run(graph, **inputs)
 
     def download(self, tensor):

@@ -84,9 +84,11 @@ def test_only_a_download_waits_for_the_device(on_fakes, fake_cuda, photo, rough)
 
 
 def test_a_default_call_waits_once_unless_its_boxes_are_rough(on_fakes, fake_cuda, coins, photo, rough):
-    for image, boxes, max_waits in ((coins[0], coins[1][:5], 1), (photo, rough, 2)):
+    with_small = np.vstack([rough, [[196, 92, 212, 108], [240, 95, 256, 112]]])
+    calls = (coins[0], coins[1][:5], None, 1), (photo, rough, None, 2), (photo, with_small, "rough", 2)
+    for image, boxes, prior, max_waits in calls:
         waits = fake_cuda.waits
-        on_fakes.refine(image, boxes)
+        on_fakes.refine(image, boxes, prior=prior)
         assert 0 < fake_cuda.waits - waits <= max_waits
 
 
