@@ -46,11 +46,12 @@ class Tiles(NamedTuple):
 
 
 def max_reduction(bundle: Bundle, boxes: Boxes, size: Size) -> float:
-    """How far an image of this size may be reduced, so that every box keeps the detail that its crop would have."""
+    """How far an image of this size may be reduced, so that the crops and the encoder lose no detail."""
     if bundle.closeup is None:
         return 1
     least_detail = bundle.closeup.size / bundle.closeup.context * MAX_TILE_SHRINK / 2  # A box's side on its tile.
-    return float(box_sizes(clip(boxes, size)).min(initial=np.inf)) / least_detail
+    for_crops = float(box_sizes(clip(boxes, size)).min(initial=np.inf)) / least_detail
+    return min(for_crops, min(size) / bundle.resizing.short_side)
 
 
 def crop_tiles(tiles: NDArray[np.uint8], windows: Boxes, bounds: Boxes, size: int) -> NDArray[np.float32]:

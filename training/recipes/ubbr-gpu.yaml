@@ -1,4 +1,4 @@
-# ubbr-fast, sized for one data-centre GPU and with SAM as a teacher. It is unverified: it has had only a few CPU steps.
+# ubbr-fast, sized for one data-centre GPU. It is unverified: it has had only a few CPU steps.
 base: ubbr-fast
 closeup:
   first_looks: 16
@@ -6,10 +6,6 @@ closeup:
 boxes:
   per_object: 32
   per_image: 32
-data:
-  teacher: true
-  rotate: 0.2
-  paste: 0.5
 train:
   lr: 2.0e-3
   trunk_lr: 5.0e-4
