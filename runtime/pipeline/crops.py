@@ -39,14 +39,14 @@ class Tiles(NamedTuple):
         return (boxes / self.scale - self.origin).astype(np.float32)
 
     def crop(self, backend: Backend, graph: str, boxes: Boxes, context: float) -> DeviceTensor:
-        """A GPU runs the bundle's `graph`, which has this context built in. A CPU is five times as fast without it."""
+        """A GPU runs the bundle's `graph`, which has this context built in. A CPU is faster without it."""
         if backend.device_type == "cpu":
             return crop_tiles(self.pixels, enlarged(self.locate(boxes), context), self.bounds, self.crop_size)
         return backend.run(graph, tiles=self.pixels, boxes=self.locate(boxes), bounds=self.bounds)["crops"]
 
 
 def max_reduction(bundle: Bundle, boxes: Boxes, size: Size) -> float:
-    """How far an image of this size may be reduced, so that the crops and the encoder lose no detail."""
+    """How far an image of this size may be reduced, and still give the crops and the encoder enough detail."""
     if bundle.closeup is None:
         return 1
     least_detail = bundle.closeup.size / bundle.closeup.context * MAX_TILE_SHRINK / 2  # A box's side on its tile.
