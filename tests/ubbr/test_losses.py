@@ -69,7 +69,7 @@ def test_targets_follow_their_objects_through_flips_and_crops(shapes_json, tiny_
             assert bright[y1 + 2 : y2 - 2, x1 + 2 : x2 - 2].all()
             around = bright[max(0, y1 - 3) : y2 + 3, max(0, x1 - 3) : x2 + 3]
             assert around.sum() <= (x2 - x1 + 2) * (y2 - y1 + 2)
-    assert all(torch.equal(a, b) for a, b in zip(batches[3][1:-2], batches[3][1:-2], strict=True))
+    assert all(torch.equal(a, b) for a, b in zip(batches[3][1:-3], batches[3][1:-3], strict=True))
 
 
 def test_applying_offsets_undoes_getting_them():

@@ -10,10 +10,10 @@ from .box_coding import DELTA_STDS, apply_deltas, get_deltas
 
 
 def box_iou(a: Tensor, b: Tensor) -> Tensor:
-    """Row-by-row IoU of (N, 4) boxes, with a gradient."""
-    overlap = (torch.minimum(a[:, 2:], b[:, 2:]) - torch.maximum(a[:, :2], b[:, :2])).clamp(min=0)
-    intersection = overlap[:, 0] * overlap[:, 1]
-    area_a, area_b = ((box[:, 2] - box[:, 0]) * (box[:, 3] - box[:, 1]) for box in (a, b))
+    """Row-by-row IoU of (..., 4) boxes that broadcast, with a gradient."""
+    overlap = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).clamp(min=0)
+    intersection = overlap[..., 0] * overlap[..., 1]
+    area_a, area_b = ((box[..., 2] - box[..., 0]) * (box[..., 3] - box[..., 1]) for box in (a, b))
     return intersection / (area_a + area_b - intersection)
 
 

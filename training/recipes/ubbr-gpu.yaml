@@ -1,18 +1,24 @@
-# ubbr-fast, sized for one data-centre GPU. It is unverified: it has had only a few CPU steps.
+# ubbr-fast, sized for one data-centre GPU and 16 CPU cores.
 base: ubbr-fast
 closeup:
-  first_looks: 16
-  second_looks: 6
-boxes:
-  per_object: 32
-  per_image: 32
+  first_looks: 1
+  shared_looks: 17
+  second_looks: 4
+  looks_per_image: 8
+data:
+  drawn: 0.27
+  scales: [0.8, 1.0, 1.2]
+  min_crop: 0.6
+  quarter_turn: 0.2
+  degrade: 0.55
+  restyle: 0.25
 train:
-  lr: 2.0e-3
-  trunk_lr: 5.0e-4
+  lr: 1.5e-3
+  trunk_lr: 4.0e-4
   freeze_stride: 0
   freeze_depthwise: false
   freeze_norm: false
   warmup_steps: 200
-  batch_size: 40
+  batch_size: 48
   minutes: 16
   epoch_steps: 3000

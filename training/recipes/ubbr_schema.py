@@ -44,13 +44,14 @@ class ModelRecipe(BackboneRecipe):
 @dataclass(frozen=True, config=CHECKED)
 class CloseUpRecipe(BackboneRecipe):
     enabled: bool = False
-    size: Annotated[int, Field(ge=32, le=512, multiple_of=32)] = 128
+    size: Annotated[int, Field(ge=32, le=512, multiple_of=16)] = 128
     width: Annotated[int, Field(ge=4, multiple_of=4)] = 128
     layers: PositiveInt = 3
     map_width: PositiveInt = 32
     context: Annotated[float, Field(ge=1.25, le=3)] = 2.0
     neighbours: Annotated[int, Field(ge=0, le=64)] = 0
     first_looks: PositiveInt = 16
+    shared_looks: Annotated[int, Field(ge=0)] = 0
     second_looks: PositiveInt = 8
     looks_per_image: PositiveInt = 16
 
@@ -94,6 +95,7 @@ class BoxRecipe:
     per_image: PositiveInt | None = None
     kinds: Annotated[dict[Kind, Positive], Field(min_length=1)] = Field(default={"rough": 1.0})
     far_boost: Positive = 1.0
+    passes: Annotated[int, Field(ge=1, le=10)] = 1
 
 
 @dataclass(frozen=True, config=CHECKED)

@@ -19,10 +19,7 @@ from ..ops.losses import box_iou
 from ..recipes.ubbr_schema import CloseUpRecipe
 from .data.batches import Batch
 from .model.closeup import CloseUpNet, relative_to, side_offsets
-
-# Noise on a moved box's sides, as a fraction of its size. The first stage is more accurate on its training images than
-# it will be in use.
-_MAX_NOISE = 0.1
+from .moved_boxes import perturbed
 
 
 class CloseUpLosses(NamedTuple):
@@ -47,19 +44,15 @@ class _Crops(NamedTuple):
 
 def closeup_losses(model: CloseUpNet, batch: Batch, moved: Tensor, recipe: CloseUpRecipe) -> CloseUpLosses:
     """`moved` is the first stage's output for each of the batch's boxes. The batch's number seeds all random draws."""
-    looks = batch.looks
-    assert looks is not None
-    count = len(looks.boxes)
     with torch.autocast(moved.device.type, enabled=False):
-        pixels, boxes = model.crop(looks.tiles, looks.boxes, looks.bounds), looks.boxes
-        first = _Crops(pixels, boxes, boxes, looks.neighbours, looks.kinds, looks.targets, looks.masks)
-        crops = _Crops._make(map(torch.cat, zip(first, _second_looks(model, batch, moved, recipe), strict=True)))
+        first, kind_priors, bounds = _first_looks(model, batch)
+        count, crops = len(first.boxes), _joined(first, _second_looks(model, batch, moved, recipe))
         given, neighbours = relative_to(crops.given, crops.boxes), relative_to(crops.neighbours, crops.boxes[:, None])
     outputs = model.predict(crops.pixels, given, neighbours)
 
     with torch.autocast(moved.device.type, enabled=False):
         # With each box's own prior added, the network learns only the likelihood of each kind.
-        kind_loss = functional.cross_entropy(outputs.kinds[:count] + looks.kind_priors.log().float(), looks.kinds)
+        kind_loss = functional.cross_entropy(outputs.kinds[:count] + kind_priors.log().float(), first.kinds)
 
         moving = functional.one_hot(crops.kinds, len(KINDS))[:, 1:].float()  # An exact box's sides need no prediction.
         weights = moving.sum(dim=1) / moving.sum().clamp(min=1)
@@ -73,10 +66,35 @@ def closeup_losses(model: CloseUpNet, batch: Batch, moved: Tensor, recipe: Close
         mask_loss = _mask_loss(outputs.mask.float(), model.crop.windows(crops.boxes), crops.targets, crops.masks)
         if model.training:
             # A side on the image's edge was clipped there, so it says nothing about the jitter's distribution.
-            unclipped = (looks.boxes != looks.bounds)[:, :, None]
+            unclipped = (first.boxes != bounds)[:, :, None]
             model.counts += moving[:count].T @ (target_bins[:count] * unclipped).sum(dim=1)
     loss = 2 * kind_loss + 2 * side_loss - 3 * (ious + 0.05).log() @ weights + 3 * mask_loss
     return CloseUpLosses(loss, kind_loss, side_loss, ious @ weights)
+
+
+def _first_looks(model: CloseUpNet, batch: Batch) -> tuple[_Crops, Tensor, Tensor]:
+    """The crops, the prior that each one's kind was drawn from, and the box of each one's image."""
+    looks, shared = batch.looks, batch.shared_looks
+    assert looks is not None
+    pixels, boxes = model.crop(looks.tiles, looks.boxes, looks.bounds), looks.boxes
+    on_tiles = _Crops(pixels, boxes, boxes, looks.neighbours, looks.kinds, looks.targets, looks.masks)
+    if shared is None:
+        return on_tiles, looks.kind_priors, looks.bounds
+    pixels, boxes = _crop_images(model, batch, shared.image_index, shared.boxes), shared.boxes
+    on_images = _Crops(pixels, boxes, boxes, shared.neighbours, shared.kinds, shared.targets, shared.masks)
+    bounds = torch.cat([looks.bounds, batch.bounds.expand_as(boxes)])
+    return _joined(on_tiles, on_images), torch.cat([looks.kind_priors, shared.kind_priors]), bounds
+
+
+def _joined(first: _Crops, second: _Crops) -> _Crops:
+    return _Crops._make(map(torch.cat, zip(first, second, strict=True)))
+
+
+def _crop_images(model: CloseUpNet, batch: Batch, image_index: Tensor, boxes: Tensor) -> Tensor:
+    """Adaptive sampling averages all that a pixel of the crop covers, as the runtime's reduced tiles do."""
+    rois = torch.cat([image_index[:, None], model.crop.windows(boxes)], dim=1)
+    pixels = roi_align(batch.pixels.permute(0, 3, 1, 2).float(), rois, model.size, sampling_ratio=0, aligned=True)
+    return model.crop.grey_outside(pixels, boxes, batch.bounds.expand_as(boxes))
 
 
 def _second_looks(model: CloseUpNet, batch: Batch, moved: Tensor, recipe: CloseUpRecipe) -> _Crops:
@@ -85,28 +103,13 @@ def _second_looks(model: CloseUpNet, batch: Batch, moved: Tensor, recipe: CloseU
     Every batch gets the same number, because a GPU plans its kernels again for every new shape.
     """
     generator = torch.Generator(moved.device).manual_seed(batch.number)
-    images, height, width = batch.pixels.shape[:3]
     far = batch.kinds >= min(map(KINDS.index, FAR))
     draws = torch.rand(len(moved), generator=generator, device=moved.device)
-    rows = (draws + far).topk(min(len(moved), images * recipe.second_looks)).indices
-    bounds = moved.new_tensor([0, 0, width, height]).expand(len(rows), 4)
-    boxes = _with_noise(moved[rows], batch.boxes[rows], bounds, generator)
-    # Adaptive sampling averages all that a pixel of the crop covers, as the runtime's reduced tiles do.
-    rois = torch.cat([batch.image_index[rows, None], model.crop.windows(boxes)], dim=1)
-    pixels = roi_align(batch.pixels.permute(0, 3, 1, 2).float(), rois, model.size, sampling_ratio=0, aligned=True)
+    rows = (draws + far).topk(min(len(moved), len(batch.pixels) * recipe.second_looks)).indices
+    boxes = perturbed(moved[rows], batch.boxes[rows], batch.bounds, generator)
+    pixels = _crop_images(model, batch, batch.image_index[rows], boxes)
     truth = batch.kinds[rows], batch.sources[rows], batch.masks[rows]
-    return _Crops(
-        model.crop.grey_outside(pixels, boxes, bounds), boxes, batch.boxes[rows], batch.neighbours[rows], *truth
-    )
-
-
-def _with_noise(moved: Tensor, given: Tensor, bounds: Tensor, generator: torch.Generator) -> Tensor:
-    """The moved boxes with noise, clipped to the image. One that ends up under 2 px is replaced by the given box."""
-    strength = torch.rand(len(moved), 1, generator=generator, device=generator.device).square() * _MAX_NOISE
-    noise = torch.randn(moved.shape, generator=generator, device=generator.device) * strength
-    boxes = torch.minimum(moved + noise * (moved[:, 2:] - moved[:, :2]).repeat(1, 2), bounds[:, 2:].repeat(1, 2))
-    boxes = boxes.clamp(min=0)
-    return torch.where((boxes[:, 2:] - boxes[:, :2] >= 2).all(dim=1, keepdim=True), boxes, given)
+    return _Crops(pixels, boxes, batch.boxes[rows], batch.neighbours[rows], *truth)
 
 
 def _two_nearest_bins(offsets: Tensor, bins: Tensor) -> Tensor:

@@ -1,4 +1,7 @@
-"""The losses for proposing: for predicting seed boxes, for moving them, and for scoring a moved box's quality."""
+"""The losses for proposing: for predicting seed boxes, for moving them, and for scoring a moved box's quality.
+
+Each step handles all of a batch's images at once. A loop over them would leave a GPU waiting.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from torch.nn import functional
 from torchvision import ops
 
 from ..ops.box_coding import apply_deltas
-from ..ops.losses import iou_loss
+from ..ops.losses import box_iou, iou_loss
 from .data.batches import Batch
 from .model.first_stage import Head
 from .model.seeder import Seeder, SeedPredictions
@@ -59,49 +62,52 @@ def _quality_target(ious: Tensor) -> Tensor:
 
 def _seed_loss(predictions: SeedPredictions, batch: Batch) -> Tensor:
     """A focal loss whose target is a seed's IoU (Li et al., 2020), and generalised IoU on the chosen cells' boxes."""
-    target_scores, targets = torch.zeros_like(predictions.logits), predictions.boxes.detach().clone()
-    for image, (boxes, logits) in enumerate(zip(predictions.boxes.detach(), predictions.logits.detach(), strict=True)):
-        objects = batch.objects[batch.object_index == image]
-        target_scores[image], owners = _assign(boxes, logits.sigmoid(), predictions.centres, objects)
-        targets[image] = objects[owners]
-    chosen = target_scores > 0
-    focal = functional.binary_cross_entropy_with_logits(predictions.logits, target_scores, reduction="none")
-    focal = focal * (predictions.logits.sigmoid() - target_scores).square()
-    box_losses = ops.generalized_box_iou_loss(predictions.boxes[chosen], targets[chosen])
-    loss: Tensor = (2 * focal.sum() + 2 * box_losses @ target_scores[chosen]) / target_scores.sum().clamp(min=1)
+    cells, scores = _assign(predictions, batch.objects, batch.object_index)
+    logits = predictions.logits.flatten()
+    target_scores = torch.zeros_like(logits).scatter_reduce(0, cells.flatten(), scores.flatten(), "amax")
+    focal = functional.binary_cross_entropy_with_logits(logits, target_scores, reduction="none")
+    focal = focal * (logits.sigmoid() - target_scores).square()
+    boxes = predictions.boxes.flatten(0, 1)[cells]
+    box_losses = ops.generalized_box_iou_loss(boxes, batch.objects[:, None].expand_as(boxes))
+    loss: Tensor = (2 * focal.sum() + 2 * (box_losses * scores).sum()) / target_scores.sum().clamp(min=1)
     return loss
 
 
-def _assign(boxes: Tensor, scores: Tensor, centres: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
+@torch.no_grad()
+def _assign(predictions: SeedPredictions, objects: Tensor, image_index: Tensor) -> tuple[Tensor, Tensor]:
     """Task-aligned assignment (Feng et al., 2021): an object takes the cells inside it that predict it best.
 
-    Returns each cell's target score, which is 0 for background, and the row of its object.
+    Returns each object's cells, numbered through the whole batch, and their target scores. A cell that two objects
+    want goes to the one that it overlaps more, and has a score of 0 for the other.
     """
-    ious = ops.box_iou(objects, boxes)
+    boxes, logits, centres = predictions
+    ious = box_iou(objects[:, None], boxes[image_index])
     inside = ((centres > objects[:, None, :2]) & (centres < objects[:, None, 2:])).all(dim=2)
-    alignment = scores.sqrt() * ious**4 * inside
-    best = alignment.topk(min(_CELLS_PER_OBJECT, alignment.shape[1]), dim=1)
-    alignment = torch.zeros_like(alignment).scatter(1, best.indices, best.values)
-    owners = (ious * (alignment > 0)).argmax(dim=0)
-    alignment = alignment * functional.one_hot(owners, len(objects)).T
-    best_ious = (ious * (alignment > 0)).amax(dim=1, keepdim=True)
-    return (alignment / alignment.amax(dim=1, keepdim=True).clamp(min=1e-12) * best_ious).sum(dim=0), owners
+    alignment = logits.sigmoid().sqrt()[image_index] * ious**4 * inside
+    alignment, cells = alignment.topk(min(_CELLS_PER_OBJECT, len(centres)), dim=1)
+    ious, cells = ious.gather(1, cells) * (alignment > 0), cells + image_index[:, None] * len(centres)
+    highest = torch.zeros_like(logits.flatten()).scatter_reduce(0, cells.flatten(), ious.flatten(), "amax")
+    owned = ious == highest[cells]
+    alignment, best_ious = alignment * owned, (ious * owned).amax(dim=1, keepdim=True)
+    return cells, alignment / alignment.amax(dim=1, keepdim=True).clamp(min=1e-12) * best_ious
 
 
+@torch.no_grad()
 def _draw_seeds(predictions: SeedPredictions, batch: Batch, count: int) -> tuple[Tensor, Tensor]:
-    """Sample seeds after NMS, as the runtime keeps them, favouring the best. Returns them and their image indices."""
+    """Sample seeds after NMS, as the runtime keeps them, favouring the best. Returns them and their image indices.
+
+    This is Fast NMS (Bolya et al., 2019), in which a suppressed box still suppresses others.
+    """
     generator = torch.Generator(predictions.boxes.device).manual_seed(batch.number)
-    height, width = batch.pixels.shape[1:3]
-    drawn = []
-    for boxes, logits in zip(predictions.boxes.detach(), predictions.logits.detach(), strict=True):
-        best = logits.topk(min(_CANDIDATES, len(logits)))
-        boxes = ops.clip_boxes_to_image(boxes[best.indices], (height, width))
-        boxes[:, 2:] = torch.maximum(boxes[:, 2:], boxes[:, :2] + _MIN_SIDE)
-        boxes = boxes[ops.nms(boxes, best.values, _NMS_IOU)]
-        probabilities = 1 / (torch.arange(len(boxes), device=boxes.device) + 8)
-        drawn.append(boxes[torch.multinomial(probabilities, min(count, len(boxes)), generator=generator)])
-    index = torch.cat([torch.full((len(each),), image, device=each.device) for image, each in enumerate(drawn)])
-    return torch.cat(drawn), index
+    images, height, width = batch.pixels.shape[:3]
+    best = predictions.logits.topk(min(_CANDIDATES, predictions.logits.shape[1])).indices
+    boxes = ops.clip_boxes_to_image(predictions.boxes.take_along_dim(best[..., None], dim=1), (height, width))
+    boxes[..., 2:] = torch.maximum(boxes[..., 2:], boxes[..., :2] + _MIN_SIDE)
+    kept = box_iou(boxes[:, :, None], boxes[:, None]).triu(1).amax(dim=1) <= _NMS_IOU
+    probabilities = kept / (kept.cumsum(dim=1) + 7) + 1e-9
+    drawn = torch.multinomial(probabilities, min(count, boxes.shape[1]), generator=generator)
+    index = torch.arange(images, device=drawn.device)[:, None].expand_as(drawn)
+    return boxes[index, drawn].flatten(0, 1), index.flatten()
 
 
 def _best_match(boxes: Tensor, index: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:

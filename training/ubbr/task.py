@@ -27,6 +27,7 @@ from .data.batches import Batch, TrainingBatches, ValidationBatches
 from .data.corpus import Corpus
 from .fp16_rounding import rounded_for_fp16
 from .model.network import UBBR
+from .moved_boxes import perturbed
 from .noisy_labels import corrected_labels, with_large_errors
 from .progress import Progress
 from .proposer_loss import proposer_losses
@@ -178,6 +179,8 @@ class UbbrTask(lightning.LightningModule):
         loss, moved = self.loss(deltas, batch.boxes, batch.targets), apply_deltas(deltas.detach(), batch.boxes)
         before, after = (box_iou(each, batch.targets).mean() for each in (batch.boxes, moved))
         metrics = {"iou_before": before, "iou": after}
+        if recipe.boxes.passes > 1:
+            loss = (loss + self._loss_of_later_passes(features, batch, moved)) / recipe.boxes.passes
         if model.closeup is not None and recipe.trains_closeup:
             extra_loss, *parts = closeup_losses(model.closeup, batch, moved, recipe.closeup)
             loss, metrics = loss + extra_loss, metrics | dict(zip(_CLOSEUP_METRICS, parts, strict=True))
@@ -189,6 +192,18 @@ class UbbrTask(lightning.LightningModule):
             extra_loss, *parts = proposer_losses(model.seeder, model.head, features, batch, moved, logits, seeds)
             loss, metrics = loss + extra_loss, metrics | dict(zip(_PROPOSER_METRICS, parts, strict=True))
         return {"loss": loss, **metrics}
+
+    def _loss_of_later_passes(self, features: Tensor, batch: Batch, moved: Tensor) -> Tensor:
+        """A model that never meets its own outputs in training goes on moving them, away from their objects."""
+        generator, losses = torch.Generator(moved.device).manual_seed(batch.number), []
+        for _ in range(self.recipe.boxes.passes - 1):
+            boxes = perturbed(moved, batch.boxes, batch.bounds, generator)
+            # A box that has left its target gives the IoU loss no gradient, so it starts again.
+            boxes = torch.where(box_iou(boxes, batch.targets)[:, None] > 0.1, boxes, batch.boxes)
+            deltas, _ = self.model.head.predict(features, boxes, batch.image_index)
+            losses.append(self.loss(deltas, boxes, batch.targets))
+            moved = apply_deltas(deltas.detach(), boxes)
+        return torch.stack(losses).sum()
 
     def _stop_if_finished(self) -> None:
         if self.progress.finished(self.global_step, self.recipe.train):

@@ -28,6 +28,7 @@ from .objects import MASK_SIZE, Objects, object_mask
 from .pairs import Pairs, training_neighbours, training_pairs
 from .pasting import paste
 from .sampling import ImageSampler, read_objects
+from .shared_looks import SharedLooks, draw_shared_looks
 
 _MAX_TRIES = 100  # For each image or look that a batch needs.
 _VALIDATION_LOOKS = 12
@@ -36,6 +37,7 @@ _VALIDATION_LOOKS = 12
 class Batch(NamedTuple):
     number: int
     pixels: Tensor  # (B, H, W, 3) uint8
+    bounds: Tensor  # (4,), the box of a whole image
     boxes: Tensor  # (N, 4)
     image_index: Tensor  # (N,)
     kinds: Tensor  # (N,), indices into KINDS
@@ -47,6 +49,7 @@ class Batch(NamedTuple):
     object_index: Tensor  # (K,), each one's image
     looks: Looks | None  # The close-up's first looks, if it is trained. They come from other images.
     windows: Looks | None  # The window network's, likewise.
+    shared_looks: SharedLooks | None  # More first looks, at this batch's own images.
 
 
 class _Example(NamedTuple):
@@ -67,6 +70,7 @@ def _collate(number: int, examples: Sequence[_Example], *looks: Sequence[Look]) 
     masks = [object_mask(each.objects, row) for each in examples for row in each.pairs.sources]
     arrays = (
         np.stack([np.asarray(each.image) for each in examples]),
+        np.array([0, 0, *examples[0].image.size], np.float32),
         np.vstack([each.pairs.boxes for each in examples]),
         np.repeat(np.arange(len(examples)), [len(each.pairs.boxes) for each in examples]),
         np.concatenate([each.pairs.kinds for each in examples]),
@@ -77,9 +81,8 @@ def _collate(number: int, examples: Sequence[_Example], *looks: Sequence[Look]) 
         np.vstack([each.objects.boxes for each in examples], dtype=np.float32),
         np.repeat(np.arange(len(examples)), [len(each.objects) for each in examples]),
     )
-    return Batch._make(
-        [number, *map(torch.from_numpy, arrays), *(collate_looks(each) if each else None for each in looks)]
-    )
+    tiled = [collate_looks(each) if each else None for each in looks]
+    return Batch._make([number, *map(torch.from_numpy, arrays), *tiled, None])
 
 
 class TrainingBatches(Dataset[Batch]):
@@ -97,14 +100,20 @@ class TrainingBatches(Dataset[Batch]):
             if example is not None:
                 examples.append(example)
             if len(examples) == self.recipe.train.batch_size:
-                looks = self._looks(rng, self.recipe.closeup.first_looks * self.recipe.trains_closeup)
-                windows = self._looks(rng, self.recipe.window.looks * self.recipe.trains_window, for_window=True)
-                return _collate(number, examples, looks, windows)
+                return self._with_looks(number, examples, rng)
         raise InputError("almost no object is left after resizing; raise model.short_side or lower data.min_side")
 
-    def _looks(self, rng: np.random.Generator, per_image: int, for_window: bool = False) -> list[Look]:
+    def _with_looks(self, number: int, examples: Sequence[_Example], rng: np.random.Generator) -> Batch:
+        """Tiles make up for any shared looks that are missing, so every batch has the same number of first looks."""
+        recipe, images = self.recipe, len(examples)
+        shared = draw_shared_looks([each.objects for each in examples], examples[0].image.size, rng, recipe)
+        wanted = images * (recipe.closeup.first_looks + recipe.closeup.shared_looks) * recipe.trains_closeup
+        looks = self._looks(rng, wanted - (len(shared.boxes) if shared else 0))
+        windows = self._looks(rng, images * recipe.window.looks * recipe.trains_window, for_window=True)
+        return _collate(number, examples, looks, windows)._replace(shared_looks=shared)
+
+    def _looks(self, rng: np.random.Generator, wanted: int, for_window: bool = False) -> list[Look]:
         recipe, looks = self.recipe, list[Look]()
-        wanted = recipe.train.batch_size * per_image
         for _ in range(_MAX_TRIES * wanted + 1):
             if len(looks) == wanted:
                 return looks

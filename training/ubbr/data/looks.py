@@ -13,15 +13,18 @@ from torch import Tensor
 
 from runtime.backends.host_image import stack_tiles
 from runtime.bundles.graphs import MAX_TILE_SHRINK
-from runtime.geometry import Boxes, Floats, box_sizes, clip, enlarged, reduced_regions
+from runtime.geometry import Boxes, Floats, Size, box_sizes, clip, enlarged, reduced_regions
 from runtime.pipeline.closeup import MIN_SIDE
 
 from ...recipes.ubbr_schema import DataRecipe, RefinerRecipe
 from . import augment
 from .decoded import Pixels
 from .objects import Objects, object_mask
-from .pairs import training_neighbours, training_pairs
+from .pairs import Pairs, training_neighbours, training_pairs
 
+# How often a box around a label in whole pixels is rounded too. Otherwise the grid of an enlarged crop's pixels would
+# give the exact boxes away.
+_ROUNDED = 0.7
 _COARSER, _MIN_COARSE_SIDE = 0.15, 12  # How often a degraded tile is reduced further, and to what box size at least.
 
 
@@ -70,8 +73,9 @@ def cut_looks(
     objects = replace(objects, weights=objects.weights * (box_sizes(objects.boxes).min(axis=1) >= data.min_side))
     if not objects.weights.any():
         return []
-    # With more boxes an object than an image may have, objects are always drawn by their weights.
-    pairs = training_pairs(objects, size, rng, replace(recipe.boxes, per_image=count, per_object=count + 1))
+    pairs = weighted_pairs(objects, size, count, rng, recipe)
+    rounded = (objects.boxes[pairs.sources] % 1 == 0).all(axis=1) & (rng.random(len(pairs.boxes)) < _ROUNDED)
+    pairs.boxes[rounded] = pairs.boxes[rounded].round()
     neighbours = training_neighbours(objects, pairs, size, rng, recipe.boxes, slots)
     looks = []
     for row in np.flatnonzero(box_sizes(pairs.boxes).min(axis=1) >= MIN_SIDE):
@@ -93,6 +97,12 @@ def cut_looks(
             Look(appearance, box, bounds, target, on_tile.boxes[3:], pairs.kinds[row], pairs.kind_priors[row], mask)
         )
     return looks
+
+
+def weighted_pairs(objects: Objects, size: Size, count: int, rng: np.random.Generator, recipe: RefinerRecipe) -> Pairs:
+    """Up to `count` boxes, on objects that are drawn by their weights."""
+    # That is how they are drawn when an object would get more boxes than an image may have.
+    return training_pairs(objects, size, rng, replace(recipe.boxes, per_image=count, per_object=count + 1))
 
 
 def collate_looks(looks: Sequence[Look]) -> Looks:

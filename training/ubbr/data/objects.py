@@ -29,21 +29,24 @@ class Objects:
     """The relative probability of sampling each object."""
     labelled: NDArray[np.bool_]
     """True for the dataset's own objects, and false for those that were found or pasted."""
+    whole: NDArray[np.bool_]
+    """False for an object that a crop has cut, whose box may no longer be tight."""
     outlines: tuple[Outline, ...]
     proposals: Boxes = field(default_factory=lambda: np.zeros((0, 4), np.float32))
     """Selective Search boxes of the whole image. They do not correspond to the rows."""
 
     @classmethod
     def of(cls, boxes: Boxes, weights: NDArray[np.float64] | None = None) -> Objects:
-        count = len(boxes)
-        return cls(boxes, np.ones(count) if weights is None else weights, np.ones(count, bool), ((),) * count)
+        count, every = len(boxes), np.ones(len(boxes), bool)
+        return cls(boxes, np.ones(count) if weights is None else weights, every, every, ((),) * count)
 
     def __len__(self) -> int:
         return len(self.boxes)
 
     def where(self, keep: NDArray[np.bool_]) -> Objects:
         outlines = tuple(outline for outline, kept in zip(self.outlines, keep, strict=True) if kept)
-        return Objects(self.boxes[keep], self.weights[keep], self.labelled[keep], outlines, self.proposals)
+        boxes, weights, labelled, whole = self.boxes[keep], self.weights[keep], self.labelled[keep], self.whole[keep]
+        return Objects(boxes, weights, labelled, whole, outlines, self.proposals)
 
     def with_unlabelled(self, outlines: Sequence[Outline], weight: float) -> Objects:
         """These objects plus one for each outline, with the outline's bounding box and this weight."""
@@ -51,6 +54,7 @@ class Objects:
             np.vstack([self.boxes, *map(bounds, outlines)], dtype=np.float32),
             np.append(self.weights, [weight] * len(outlines)),
             np.append(self.labelled, np.zeros(len(outlines), bool)),
+            np.append(self.whole, np.ones(len(outlines), bool)),
             (*self.outlines, *outlines),
             self.proposals,
         )
@@ -79,7 +83,8 @@ class Objects:
         for row in np.flatnonzero((visible >= _MIN_VISIBLE) & (visible < _NEARLY_WHOLE)):
             if len(self.outlines[row]):
                 boxes[row] = fill(self.outlines[row], np.array([0, 0, *size]), size).getbbox() or 0
-        return replace(self, boxes=boxes, proposals=clip(self.proposals, size)).where(visible >= _MIN_VISIBLE)
+        clipped = replace(self, boxes=boxes, proposals=clip(self.proposals, size))
+        return replace(clipped, whole=self.whole & (visible >= _NEARLY_WHOLE)).where(visible >= _MIN_VISIBLE)
 
 
 def bounds(outline: Outline) -> Boxes:
@@ -89,6 +94,8 @@ def bounds(outline: Outline) -> Boxes:
 
 def object_mask(objects: Objects, row: int) -> NDArray[np.uint8]:
     """One object's mask over its own box. It is empty if the outline is not known."""
+    if not len(objects.outlines[row]):
+        return np.zeros((MASK_SIZE, MASK_SIZE), np.uint8)
     return np.asarray(fill(objects.outlines[row], objects.boxes[row], (MASK_SIZE, MASK_SIZE)))
 
 

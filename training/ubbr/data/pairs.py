@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.geometry import Boxes, Floats, Mask, Size, box_sizes, pairwise_iou
-from runtime.pipeline.neighbours import nearest_neighbours
+from runtime.pipeline.neighbours import nearest_among
 from runtime.priors import KINDS
 
 from ...data.jitter import jitter
@@ -69,17 +69,22 @@ def training_neighbours(
 ) -> Boxes:
     """(N, count, 4): for each pair, the nearest of the other boxes that its caller might have given."""
     neighbours = np.zeros((len(pairs.boxes), count, 4), np.float32)
-    for row in np.flatnonzero(rng.random(len(neighbours)) >= _ALONE) if count else ():
-        given = np.arange(len(objects)) != pairs.sources[row]
+    if not neighbours.size:
+        return neighbours
+    accompanied, other_kind, stray = rng.random((3, len(neighbours))) < [[1 - _ALONE], [_OTHER_KIND], [_STRAY]]
+    kinds = np.where(other_kind, rng.multinomial(1, pairs.kind_priors).argmax(axis=1), pairs.kinds)
+    kinds[kinds == _PROPOSAL] = _ROUGH
+    for kind in np.unique(kinds[accompanied]) if len(objects) > 1 else ():
+        rows = np.flatnonzero(accompanied & (kinds == kind))
+        given = _jitter(objects.boxes, kind, size, rng, recipe)
         if rng.random() < _INCOMPLETE:
-            given &= rng.random(len(objects)) < 0.6
-        others = objects.boxes[given]
-        if len(others):
-            kind = rng.choice(len(KINDS), p=pairs.kind_priors[row]) if rng.random() < _OTHER_KIND else pairs.kinds[row]
-            others = _jitter(others, _ROUGH if kind == _PROPOSAL else kind, size, rng, recipe)
-        if rng.random() < _STRAY:
-            others = np.vstack([others, _jitter(objects.boxes[pairs.sources[[row]]], _ROUGH, size, rng, recipe)])
-        neighbours[row] = nearest_neighbours(pairs.boxes[[row]], others, count)[0]
+            given[rng.random(len(given)) >= 0.6] = 0
+        nearest = nearest_among(pairs.boxes[rows], given, count + 1)
+        is_own = (nearest == given[pairs.sources[rows], None]).all(axis=2)
+        others = np.argsort(is_own, axis=1, kind="stable")[:, : nearest.shape[1] - 1, None]
+        neighbours[rows, : others.shape[1]] = np.take_along_axis(nearest, others, axis=1)
+    if (stray := stray & accompanied).any():
+        neighbours[stray, -1] = _jitter(objects.boxes[pairs.sources[stray]], _ROUGH, size, rng, recipe)
     return neighbours
 
 
