@@ -9,6 +9,7 @@ data:
   drawn: 0.27
   scales: [0.8, 1.0, 1.2]
   min_crop: 0.6
+  min_side: 8
   quarter_turn: 0.2
   degrade: 0.55
   restyle: 0.25

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from . import documents, objects, screens, specimens
+from . import documents, objects, overhead, screens, specimens
 from .canvas import Canvas
 from .dice import Dice, PhotoSource
 from .paints import shade
@@ -31,6 +31,7 @@ _WEIGHTS: dict[Family, int] = {
     objects.shelves: 8,
     objects.rows: 8,
     objects.nested: 6,
+    overhead.overhead: 10,
 }
 
 
