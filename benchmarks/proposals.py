@@ -76,7 +76,9 @@ def open_methods(
         f"paper's method, {unseen_name}": lambda image, _: unseen.propose(image, MAX_PROPOSALS, "paper").boxes,
         **({"RPN": lambda image, _: rpn.propose(image)} if rpn else {}),
         SEARCH: lambda _, searched: searched,
-        SEARCH_REFINED: lambda image, searched: ours.encode(image).move(clip(searched, image.size), forced(1)),
+        SEARCH_REFINED: lambda image, searched: ours.encode(image).move(
+            clip(searched, image.size), np.ones(len(searched), bool), forced(1)
+        ),
         "seeds, unrefined": seeds,
         WHOLE_IMAGE: lambda image, _: np.array([[0.0, 0.0, *image.size]]),
     }

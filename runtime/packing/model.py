@@ -15,7 +15,7 @@ from ..pipeline.blank import Thumbnails
 from ..pipeline.closeup import MIN_SIDE, CloseUpOutput, run_graph
 from ..pipeline.crops import Tiles
 from ..pipeline.gate import apply_gate
-from ..pipeline.inference import Reasoning, State, move_on_feature_map
+from ..pipeline.inference import Reasoning, State
 from ..pipeline.neighbours import Allowed, nearest_among
 from ..pipeline.scene import Scene
 from ..priors import IS_EARLY, KINDS, Prior
@@ -65,7 +65,7 @@ def _refine(scene: Scene, bundle: Bundle, prior: Prior | None, original: Traced)
     if bundle.window is None:
         scene.features()  # Once, outside every loop.
     if prior is None:
-        moved = move_on_feature_map(scene, given, box_sizes(given).min(axis=1) > 0, bundle.defaults)
+        moved = scene.move(given, box_sizes(given).min(axis=1) > 0, bundle.defaults)
         tight, quality = separate(given, moved, None)[0], expand(np.nan, given.shape[:1])
     else:
         tight, quality = _refine_with_both_stages(scene, bundle, prior, given)

@@ -20,10 +20,16 @@ def forced(iterations: int) -> Defaults:
 
 
 def run_passes(
-    backend: Backend, features: DeviceTensor, boxes: Boxes, size: Size, rule: Defaults, first_pass: Boxes | None = None
+    backend: Backend,
+    features: DeviceTensor,
+    boxes: Boxes,
+    active: Mask,
+    size: Size,
+    rule: Defaults,
+    first_pass: Boxes | None = None,
 ) -> Boxes:
-    """Move float32 boxes that lie inside the encoder's input, whose size is `size`. Rows never affect each other."""
-    active = box_sizes(boxes).min(axis=1) >= rule.min_side
+    """Move the active float32 boxes, which lie inside the encoder's input of this `size`. No row affects another."""
+    active = active & (box_sizes(boxes).min(axis=1) >= rule.min_side)
     return iterate(lambda some: run_head(backend, features, some)[0], boxes, active, size, rule, first_pass)
 
 

@@ -30,7 +30,6 @@ _FAR_SAMPLES = len(FAR) * SAMPLES
 _SCALED = KINDS.index("scaled")
 # A first-stage move that ends at this IoU with its start is as likely from a far box as from any other.
 _NEUTRAL_IOU = 0.8
-_INSIDE_OUT = np.array([1.0, 1, 0, 0])
 
 
 class Inference(NamedTuple):
@@ -64,15 +63,6 @@ def infer(
     elif iterations:
         state = reasoning.follow(state, np.ones(len(given), bool), forced(iterations), output.first_pass)
     return Inference(state.posterior(), state.blank, state.no_object)
-
-
-def move_on_feature_map(
-    scene: Scene, boxes: Boxes, active: Mask, rule: Defaults, first_pass: Boxes | None = None
-) -> Boxes:
-    """`Scene.move` for the active boxes. It skips an inside-out box, which is smaller than any `min_side`."""
-    if isinstance(active, np.ndarray) and not active.any():  # Then the image need not be encoded.
-        return boxes
-    return np.where(active[:, None], scene.move(np.where(active[:, None], boxes, _INSIDE_OUT), rule, first_pass), boxes)
 
 
 class State(NamedTuple):
@@ -132,7 +122,7 @@ class Reasoning:
         else:
             on_map = box_sizes(scene.to_input(given)).min(axis=1) >= self._min_side
             (state, is_aimed), active = self._follow_with_closeup(state, active & ~on_map, rule), active & on_map
-            moved = move_on_feature_map(scene, given, active, rule, first_pass)
+            moved = scene.move(given, active, rule, first_pass)
         # The stages were trained apart, so a long first-stage move is separate evidence that a box is far off.
         odds = np.exp(self._settings.second_opinion * (_NEUTRAL_IOU - iou(moved, given)))
         kinds = _normalised(state.kinds * np.where(active[:, None] & _IS_FAR, odds[:, None], 1))

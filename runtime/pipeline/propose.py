@@ -58,7 +58,8 @@ def _grid_positions(length: int, stride: float) -> Floats:
 def by_agreement(scene: Scene, bundle: Bundle, count: int) -> Ranked:
     """UBBR section 4.4: seeds are moved again and again, and an object is where many of them end."""
     size = scene.input_size
-    boxes = run_passes(scene.backend, scene.features(), grid_seeds(size), size, forced(_PASSES))
+    seeds = grid_seeds(size)
+    boxes = run_passes(scene.backend, scene.features(), seeds, np.ones(len(seeds), bool), size, forced(_PASSES))
     boxes = boxes[box_sizes(boxes).min(axis=1) >= _MIN_SIDE]
     neighbours = count_neighbours(boxes, 0.7).astype(np.float64)
     rows, scores = soft_nms(boxes, neighbours, lambda overlaps: np.where(overlaps > 0.6, 0.1, 1), count)

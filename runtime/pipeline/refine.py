@@ -74,12 +74,9 @@ def _refine_with_first_stage(
     max_move: float | None,
 ) -> RefinedBoxes:
     given = clip(boxes, scene.size)
-    refined, blocked = given.copy(), np.zeros(len(boxes), bool)
-    for _, members in groups:
-        rows = np.flatnonzero(members & (box_sizes(given).min(axis=1) > 0))
-        if len(rows):
-            refined[rows] = scene.move(given[rows], bundle.defaults if iterations is None else forced(iterations))
-    refined = held_back(given, refined, max_move)
+    active = np.any([members for _, members in groups], axis=0) & (box_sizes(given).min(axis=1) > 0)
+    moved = scene.move(given, active, bundle.defaults if iterations is None else forced(iterations))
+    refined, blocked = held_back(given, moved, max_move), np.zeros(len(boxes), bool)
     if not independent:
         refined, blocked = separate(given, refined)
     return RefinedBoxes(refined, np.full(len(boxes), np.nan), np.full(len(boxes), np.nan), blocked)

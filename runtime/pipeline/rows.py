@@ -48,6 +48,12 @@ def repeat_on_rows(
 
 
 @singledispatch
+def may_have_rows(active: Mask) -> bool:
+    """False only if no row is active. That is never known while tracing."""
+    return bool(active.any())
+
+
+@singledispatch
 def largest(values: Floats, count: int) -> Rows:
     """(N, count): where each row has its largest values, in order. The first of equal values wins."""
     return np.argsort(-values, axis=1, kind="stable")[:, :count]

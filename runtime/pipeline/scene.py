@@ -10,9 +10,10 @@ from ..backends import Backend, DeviceTensor
 from ..backends.host_image import BackendImage
 from ..bundles.manifest import Defaults
 from ..errors import InputError
-from ..geometry import Boxes, Size, rescale
+from ..geometry import Boxes, Mask, Size, rescale
 from ..inputs.resizing import Resizing
 from .first_stage import run_passes
+from .rows import may_have_rows
 
 
 class Scene:
@@ -46,11 +47,13 @@ class Scene:
         start = self.to_input(boxes).astype(np.float32)
         return self.backend.run("head", features=self.features(), boxes=start)["refined"]
 
-    def move(self, boxes: Boxes, rule: Defaults, first_pass: Boxes | None = None) -> Boxes:
-        """The first stage's passes, for boxes that lie inside the image. `first_pass` is from `start_pass`."""
+    def move(self, boxes: Boxes, active: Mask, rule: Defaults, first_pass: Boxes | None = None) -> Boxes:
+        """The first stage's passes, for the active boxes. They lie inside the image. `first_pass` is `start_pass`'s."""
+        if not may_have_rows(active):  # Then the image need not be encoded.
+            return boxes
         start = self.to_input(boxes).astype(np.float32)
         first_pass = None if first_pass is None else first_pass.astype(np.float32)
-        end = run_passes(self.backend, self.features(), start, self.input_size, rule, first_pass)
+        end = run_passes(self.backend, self.features(), start, active, self.input_size, rule, first_pass)
         moved = (end != start).any(axis=1, keepdims=True)
         return np.where(moved, self.from_input(end), boxes)
 

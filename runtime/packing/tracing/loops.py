@@ -12,7 +12,7 @@ import numpy as np
 from onnx import helper
 
 from ...bundles.graphs import TYPICAL_BATCH_SIZE
-from ...pipeline.rows import Table, repeat_on_rows, with_columns
+from ...pipeline.rows import Table, may_have_rows, repeat_on_rows, with_columns
 from .graph import Graph, new_graph
 from .numpy_functions import arange, expand
 from .tensor import Tensor, Traced, as_tensor, op
@@ -67,6 +67,9 @@ def map_rows(
     first = [as_tensor(0), *(start[index] for index in changed)]
     _, *last = _append_loop(graph, total > 0, first, [done, *carried], again, [done_after, *updated])
     return [last.pop(0) if index in changed else each for index, each in enumerate(start)]
+
+
+may_have_rows.register(Tensor, lambda active: True)
 
 
 @repeat_on_rows.register(Tensor)
