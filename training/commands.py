@@ -187,6 +187,8 @@ def train(
         raise click.UsageError("--exif says where boxes lie, and a detector trains on none; leave it out")
     elif (devices or 1) * nodes > 1:
         raise click.UsageError("a detector trains on one device; leave out --devices and --nodes")
+    elif workers is not None:
+        raise click.UsageError("a detector trains with no data-loading processes; leave out --workers")
     else:
         weights, verdicts = fit_detector(recipe, training, out, hardware, mined_boxes), {}
     click.echo(f"Next: {_next_step(shlex.quote(str(weights)), verdicts)}", err=True)

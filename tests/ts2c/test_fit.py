@@ -3,6 +3,7 @@
 import csv
 import json
 
+import click
 import numpy as np
 import pytest
 import torch
@@ -12,6 +13,7 @@ from export.bundling import export_detector
 from runtime import Detector, InputError, Refiner
 from runtime.datasets import SavedProposals
 from runtime.datasets.saved_proposals import image_key
+from training.commands import train
 from training.data import disk_cache, selective_search
 from training.data.source import Source
 from training.engine import resume
@@ -156,3 +158,8 @@ def test_the_papers_recipe_lowers_its_losses_and_exports(few, tmp_path):
     assert np.mean(totals[-3:]) < 0.95 * np.mean(totals[:2])
     export_detector(load_detector(weights), tmp_path / "bundle", retrained=False)
     assert len(Detector(tmp_path / "bundle").detect(few[0].with_name("images") / "0.png", 0, top_k=3).boxes) == 3
+
+
+def test_workers_are_refused_for_a_detector(few):
+    with pytest.raises(click.UsageError, match="leave out --workers"):
+        train.main(["ts2c-voc07", "--data", str(few[0]), "--workers", "2"], standalone_mode=False)

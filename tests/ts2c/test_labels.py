@@ -137,6 +137,7 @@ def test_a_folder_for_each_class(folder):
             shutil.copy(folder / "images" / name, root / label / "more")
     (root / "__MACOSX").mkdir()
     (root / "cat/Thumbs.db").write_text("")
+    (root / "notes.json").write_text("{}")
     assert read(root) == EXPECTED
     (root / "dog").mkdir()
     with pytest.raises(InputError, match="no image has the class 'dog'"):
@@ -173,3 +174,17 @@ def test_coco_and_voc_need_no_boxes(folder):
         hard = "<object><name>dog</name><difficult>1</difficult></object>"
         (folder / "voc" / name).with_suffix(".xml").write_text(f"<annotation>{objects}{hard}</annotation>")
     assert read(folder / "coco.json") == read(folder / "voc") == EXPECTED
+
+
+@pytest.mark.parametrize("beside_images", [True, False])
+def test_a_flat_labelme_folder(folder, beside_images, caplog):
+    root = folder / "images" if beside_images else folder
+    for name, labels in EXPECTED.items():
+        shapes = [{"label": label, "shape_type": "rectangle", "points": [[1, 1], [5, 4]]} for label in labels]
+        document = {"shapes": shapes, "imagePath": name if beside_images else f"images/{name}"}
+        (root / name).with_suffix(".json").write_text(json.dumps(document))
+    assert read(root) == EXPECTED
+    assert not caplog.text
+    Image.new("L", (8, 6), 9).save(folder / "images/new.png")
+    assert read(root) == EXPECTED
+    assert "no LabelMe file: 1, such as" in caplog.text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -9,8 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from runtime.datasets import Sample
 from runtime.datasets.formats import open_dataset
 from runtime.datasets.image_paths import IMAGE_SUFFIXES
+from runtime.datasets.labelme.reader import LabelMeFolder
 from runtime.datasets.paths import files_below, is_file
 from runtime.datasets.saved_proposals import image_key
 from runtime.datasets.splits import split_named
@@ -26,6 +29,7 @@ from ...data.source import Source
 from ...data.splits import divide
 from .label_table import TABLE_SUFFIXES, Row, read_table
 
+logger = logging.getLogger("tightbox.training")
 NO_CLASS = "_none"
 """The folder for images that show no class."""
 _MAX_FILES_SHOWN = 10
@@ -92,11 +96,26 @@ def _read(path: Path, images: Path | None) -> tuple[list[Row], list[str]]:
         return _read_folders(path)
     dataset = open_dataset(path, images, boxes=False)
     dataset.refuse_doubts()
+    if isinstance(dataset, LabelMeFolder):
+        _warn_of_unlabelled(images or path, dataset.samples)
     rows = []
     for sample in dataset.samples:  # As in VOC's own protocol, a difficult object gives no label.
         objects = zip(sample.labels, sample.difficult, sample.shapes, strict=True)
         rows.append(Row(sample.path, [label for label, hard, shape in objects if shape or not hard], sample.split))
     return rows, list(dataset.classes)
+
+
+def _warn_of_unlabelled(folder: Path, samples: Sequence[Sample]) -> None:
+    """LabelMe saves no file for an image without shapes, so such an image may be either empty or not yet labelled."""
+    labelled = {sample.path.stem for sample in samples}
+    if others := [each for each in files_below(folder, IMAGE_SUFFIXES) if each.stem not in labelled]:
+        logger.warning(
+            "Leaving out the images that have no LabelMe file: %d, such as %r. If they show none of the classes, "
+            "move them to OTHER/%s and add --data OTHER.",
+            len(others),
+            str(others[0]),
+            NO_CLASS,
+        )
 
 
 def _holds_annotations(folder: Path) -> bool:
@@ -106,12 +125,18 @@ def _holds_annotations(folder: Path) -> bool:
     """
     if xml_files(folder) or "labels" in folder.absolute().parts[-2:]:
         return True
+    entries = [each for each in folder.iterdir() if not each.name.startswith(".")]
+    has_json = any(each.suffix.lower() == ".json" for each in entries)
+    if has_json and sum(each.is_dir() for each in entries) < 2:  # Beside two folders or more, it may be mere notes.
+        return True
+    names = {each.name.lower() for each in entries}
+    if any(each.suffix.lower() in IMAGE_SUFFIXES and f"{each.stem.lower()}.json" in names for each in entries):
+        return True
     return any(
         each.suffix.lower() in CONFIG_SUFFIXES
         or (each.is_dir() and each.name.lower() in ("labels", "annotations"))
         or (each.is_dir() and split_named(each.name) and _is_annotated_split(each))
-        for each in folder.iterdir()
-        if not each.name.startswith(".")
+        for each in entries
     )
 
 
