@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import io
-from contextlib import suppress
-from functools import lru_cache
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from .errors import InputError, one_line
 from .geometry import Boxes, Floats, box_sizes, clip
 from .results import Detections
 from .system.atomic_write import write_atomically
+from .system.fonts import Run, split_by_font
 from .system.records import has_mark, marked
 from .system.replacing import check_unnamed_file
 
@@ -21,15 +21,6 @@ from .system.replacing import check_unnamed_file
 BEFORE = (255, 140, 0)
 AFTER = (0, 255, 190)
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
-# Pillow's own font has little more than ASCII. It looks for these in the font folders of Linux, macOS and Windows.
-_SYSTEM_FONTS = (
-    "DejaVuSans.ttf",
-    "NotoSansCJK-Regular.ttc",
-    "Arial Unicode.ttf",
-    "arial.ttf",
-    "msyh.ttc",
-    "malgun.ttf",
-)
 
 
 def draw_boxes(image: Image.Image, before: Boxes, after: Boxes) -> Image.Image:
@@ -51,7 +42,7 @@ def draw_ranked(image: Image.Image, boxes: Boxes, scores: Floats) -> Image.Image
     """A copy of an RGB image with boxes that come best first: the best green, the others orange, with their scores."""
     canvas = draw_boxes(image, boxes[:0:-1], boxes[:1])
     for rank in reversed(range(len(boxes))):
-        _caption(canvas, boxes[rank], f"{rank + 1}: {scores[rank]:.2f}", BEFORE if rank else AFTER)
+        _caption(canvas, boxes[rank], [Run(f"{rank + 1}: {scores[rank]:.2f}")], BEFORE if rank else AFTER)
     return canvas
 
 
@@ -59,33 +50,23 @@ def draw_labelled(image: Image.Image, found: Detections) -> Image.Image:
     """A copy of an RGB image with detections, each with its class and its score."""
     canvas = draw_boxes(image, found.boxes[:0], found.boxes[::-1])
     for row in reversed(range(len(found.boxes))):
-        _caption(canvas, found.boxes[row], f"{' '.join(found.labels[row].split()):.40} {found.scores[row]:.2f}", AFTER)
+        name = split_by_font(" ".join(found.labels[row].split())[:40])
+        _caption(canvas, found.boxes[row], [*name, Run(f" {found.scores[row]:.2f}")], AFTER)
     return canvas
 
 
-def _caption(canvas: Image.Image, box: Boxes, words: str, colour: tuple[int, int, int]) -> None:
-    """At the box's corner, or as near as it fits in the image."""
+def _caption(canvas: Image.Image, box: Boxes, runs: Sequence[Run], colour: tuple[int, int, int]) -> None:
+    """At the box's corner, or as near as it fits in the image. The runs share one baseline."""
     draw, size = ImageDraw.Draw(canvas), max(11, min(canvas.size) // 36)
-    if not words.isascii() and (file := _font_with(frozenset(each for each in words if not each.isascii()))):
-        font: ImageFont.FreeTypeFont | ImageFont.ImageFont = ImageFont.truetype(file, size)
-    else:  # Escapes tell two names apart, where the empty boxes of missing glyphs would not.
-        font, words = ImageFont.load_default(size), words.encode("ascii", "backslashreplace").decode()
-    extent = np.array(draw.textbbox((0, 0), f" {words} ", font)[2:])
-    corner = np.minimum(box[:2], canvas.size - extent).clip(0)
+    parts = [(run.text, run.font(size)) for run in (Run(" "), *runs, Run(" "))]
+    starts = np.cumsum([0, *(draw.textlength(*part) for part in parts)])
+    _, tops, _, bottoms = np.transpose([draw.textbbox((0, 0), *part, anchor="ls") for part in parts])
+    ascent = max(size, -tops.min())
+    extent = np.array([starts[-1], ascent + max(size // 5, bottoms.max())])
+    corner = np.minimum(box[:2], canvas.size - extent).clip(0).round()
     draw.rectangle((*corner, *(corner + extent)), colour)
-    draw.text(tuple(corner), f" {words} ", "black", font)
-
-
-@lru_cache(1024)
-def _font_with(letters: frozenset[str]) -> str | None:
-    """The file of an installed font that has all of these letters."""
-    for name in _SYSTEM_FONTS:
-        with suppress(OSError):
-            font = ImageFont.truetype(name, 16)
-            missing = bytes(font.getmask("\uffff"))  # No font has this one.
-            if all(bytes(font.getmask(letter)) != missing for letter in letters):
-                return str(font.path)
-    return None
+    for start, (text, font) in zip(starts, parts, strict=False):
+        draw.text((corner[0] + start, corner[1] + ascent), text, "black", font, anchor="ls")
 
 
 def drawing_format(path: Path) -> str:
