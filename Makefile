@@ -4,12 +4,12 @@ PYTHON ?= python3
 # Two workers with one thread each. They take whole files, in the order that tests/support/slow_tests.py sets.
 PYTEST = OMP_NUM_THREADS=1 .venv/bin/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-fast test-integrations lint gpu-check browser
+.PHONY: demo test test-fast test-integrations lint gpu-check browser backbone
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py out/demo.png
 
-test: .venv/.installed .venv/openvino/.installed browser
+test: .venv/.installed .venv/openvino/.installed browser backbone
 	$(PYTEST)
 	PYTHONPATH=.venv/openvino .venv/bin/python -m pytest tests/backends/test_conformance.py tests/backends/test_openvino.py -k openvino
 
@@ -30,6 +30,12 @@ lint: .venv/.installed
 browser:
 	@which chromium chromium-browser google-chrome | grep -q . || ! command -v apt-get >/dev/null || [ "$$(id -u)" != 0 ] \
 		|| { apt-get update -qq && apt-get install -qq --no-install-recommends chromium >/dev/null; }
+
+# The tests of the shipped detector read its backbone from Hugging Face's cache. Without a network, they are skipped.
+backbone: .venv/.installed
+	-.venv/bin/python -c "from runtime.bundles.manifest import read_detector_bundle; \
+		from huggingface_hub import hf_hub_download; weights = read_detector_bundle(None).backbone; weights.read(); \
+		hf_hub_download(weights.repo, 'config.json', revision=weights.revision)"
 
 # This target creates no environment. It checks the packages that $(PYTHON) already has, and needs no network.
 gpu-check:

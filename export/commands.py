@@ -25,7 +25,14 @@ from runtime.errors import require_extra
     metavar="DIR",
     help="For a detector: a folder with a copy of its frozen backbone, to use in place of a download.",
 )
-def export(source: str, out: str, overwrite: bool, before_retraining: bool, backbone: str | None) -> None:
+@click.option(
+    "--without-backbone",
+    is_flag=True,
+    help="For a detector: leave out its frozen backbone's weights. The bundle is then small, and downloads them once.",
+)
+def export(
+    source: str, out: str, overwrite: bool, before_retraining: bool, backbone: str | None, without_backbone: bool
+) -> None:
     """Convert trained weights to a bundle.
 
     A bundle is a folder of ONNX graphs that runs without PyTorch. Give a run's folder, a .safetensors checkpoint, or
@@ -35,7 +42,7 @@ def export(source: str, out: str, overwrite: bool, before_retraining: bool, back
     \b
     Examples:
       tightbox export runs/mine --out my-bundle
-      tightbox export ts2c-voc07 --out my-detector
+      tightbox export runs/detector --out my-detector --without-backbone
     """
     with require_extra("train"):
         from training.engine.checkpoint_paths import find_checkpoint
@@ -46,9 +53,10 @@ def export(source: str, out: str, overwrite: bool, before_retraining: bool, back
         from .bundling import export_bundle, export_detector
 
     if holds_detector(find_checkpoint(source)):
-        write = partial(export_detector, load_detector(source, backbone), retrained=not before_retraining)
-    elif before_retraining or backbone:
-        raise click.UsageError("--before-retraining and --trunk are for a detector; leave them out")
+        detector = load_detector(source, backbone)
+        write = partial(export_detector, detector, retrained=not before_retraining, with_backbone=not without_backbone)
+    elif before_retraining or backbone or without_backbone:
+        raise click.UsageError("--without-backbone, --before-retraining and --trunk are for a detector; leave them out")
     else:
         write = partial(export_bundle, load_checkpoint(source))
     click.echo("Exporting, then checking against PyTorch...", err=True)

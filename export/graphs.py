@@ -85,7 +85,9 @@ def _export_all(graphs: dict[str, tuple[nn.Module, _Inputs]]) -> dict[str, bytes
 
 
 def _with_node(module: Any) -> nn.Module:
-    """A copy of the module in which RoI-Align exports as our own ONNX node."""
+    """A copy of the module in which RoI-Align exports as our own ONNX node. It may have no RoI-Align."""
+    if not hasattr(module, "pool"):
+        return module
     module = copy.deepcopy(module)
     module.pool = RoiAlignNode(module.pool.output_size, module.pool.spatial_scale, module.pool.sampling_ratio)
     return module.eval()

@@ -10,13 +10,17 @@ from PIL import Image, ImageDraw
 
 from runtime import Refiner
 from runtime.backends import Backend
-from runtime.geometry import Boxes, Size, clip
-from runtime.inputs.resizing import Resizing
+from runtime.backends.onnx_runtime import import_onnxruntime, session_options
+from runtime.geometry import Boxes, Floats, Size, clip
+from runtime.inputs.resizing import Resizing, resize
 from runtime.pipeline.detect import score_proposals
 from runtime.pipeline.first_stage import run_head
+from runtime.system.cpus import usable_cpus
 
 TOLERANCE_PX = 0.01
 TOLERANCE_OF_SCORES = 1e-3
+TOLERANCE_OF_INT8 = 0.4
+"""For `feature_difference` on `drawn_cases`. DINOv2-small gives about 0.25 there, and half of that on photographs."""
 Case = tuple[Image.Image, Boxes]
 
 
@@ -116,3 +120,15 @@ def detector_differences(
         errors += [[np.abs(a - b).max() for a, b in zip(*pair, strict=True)] for pair in zip(*predictions, strict=True)]
     box_error, score_error = np.max(errors, axis=0).tolist()
     return box_error, score_error
+
+
+def feature_difference(reference: bytes, other: bytes, resizing: Resizing, cases: Iterable[Case]) -> float:
+    """The length of the difference between two backbone graphs' features, as a fraction of the reference's length."""
+    inputs = [{"pixels": resize(image, resizing.size_for(image.size))} for image, _ in cases]
+
+    def features(graph: bytes) -> Floats:
+        session = import_onnxruntime().InferenceSession(graph, session_options(usable_cpus()), ["CPUExecutionProvider"])
+        return np.hstack([session.run(None, each)[0].ravel() for each in inputs])
+
+    expected = features(reference)
+    return float(np.linalg.norm(features(other) - expected) / np.linalg.norm(expected))

@@ -28,16 +28,19 @@ class Detector(Session):
     """Finds objects of the classes that it was trained on. One instance serves many threads.
 
     Args:
-        model: A bundle folder, as from `tightbox export ts2c-voc07`.
+        model: A bundle folder, or "ts2c-voc07", which ships with tightbox and is the default. That one knows Pascal
+            VOC's 20 classes, and downloads its backbone (88 MB) from Hugging Face on first use.
         refiner: The bundle of the `Refiner` that proposes and tightens boxes. None is the shipped one.
         backend: As for `Refiner`, as are the other arguments. They hold for both models.
+        precision: It may also be "int8", which is the default on ONNX Runtime's CPU backend if the bundle has that
+            graph. Only the detector's backbone runs in int8.
     """
 
     bundle: DetectorBundle
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: str | os.PathLike[str] | None = None,
         backend: str | Backend = "auto",
         threads: int | None = None,
         *,
@@ -53,17 +56,24 @@ class Detector(Session):
             )
         self.bundle = read_detector_bundle(model)
         self._open(model, backend, threads, precision, device, engines)
-        open_refiner = partial(Refiner, refiner, threads=threads, precision=precision, device=device, engines=engines)
-        proposer = open_refiner(CPU_BACKEND.name if isinstance(backend, Backend) else backend)
+        open_refiner = partial(Refiner, refiner, threads=threads, device=device, engines=engines)
+        open_refiner = partial(open_refiner, precision=None if precision == "int8" else precision)
+        proposer = open_refiner(CPU_BACKEND.name if isinstance(backend, Backend) or self._is_reference else backend)
         if backend == "auto" and proposer.backend != self.backend:
             # One of them failed its self-test on the better backend. They share an image, so both take the other.
             kind = max(self.backend, proposer.backend, key=list(BACKENDS).index)
             self._open(model, kind, threads, precision, device, engines)
             self._settings["backend"], proposer = backend, open_refiner(kind)
-            for session in (self, proposer):
-                self_test(session.bundle, session._backend)
+            if not self._is_reference:
+                for session in (self, proposer):
+                    self_test(session.bundle, session._backend)
         self._refiner: Refiner | None = proposer
         self._settings["refiner"] = None if refiner is None else str(proposer.bundle.folder)
+
+    @property
+    def _is_reference(self) -> bool:
+        """Whether it runs on the backend that the others are tested against, and that "auto" takes last."""
+        return self.backend == CPU_BACKEND.name
 
     @property
     def refiner(self) -> Refiner:

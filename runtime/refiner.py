@@ -42,7 +42,7 @@ class Refiner(Session):
     """Tightens boxes around objects of any kind. One instance serves many threads, and pickles as its settings.
 
     Args:
-        model: A bundle folder. None is the one that ships with tightbox.
+        model: A bundle folder, or "ubbr-fast", which ships with tightbox and is the default.
         backend: "auto", "tensorrt", "onnxruntime-cuda", "openvino", "onnxruntime", or a `Backend` of your own.
         threads: CPU threads for one call. None is as many as the process or its container may use.
         precision: "fp16", "bf16" or "fp32". None is fp16 on TensorRT, bf16 on OpenVINO if the CPU has it, or fp32.

@@ -22,6 +22,7 @@ from .reporting import format_cell, print_table
 
 # The largest differences allowed, in pixels, in a score and in points of mAP. bf16 rounds 8 times as coarsely as fp16.
 _LIMITS = {"fp32": (TOLERANCE_PX, TOLERANCE_OF_SCORES, 0.2), "fp16": (2.0, 0.05, 0.2), "bf16": (16.0, 0.4, 0.2)}
+_LIMITS["int8"] = (32.0, 0.5, 1.5)
 
 
 def compare_detectors(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from runtime import BackendError, BundleError, Detector, InputError, Refiner
-from runtime.backends import BACKENDS
+from runtime.backends import BACKENDS, CPU_BACKEND
 from runtime.bundles.manifest import DetectorBundle, read_any_bundle
 
 REFINER_WEIGHTS, DETECTOR_WEIGHTS = "ubbr-fast", "ts2c-voc07"
@@ -30,13 +30,15 @@ def model_class(model: Path | None) -> type[Refiner | Detector]:
 
 def open_model(cls: type[_Model], model: Path | None, label: str, threads: int | None = None) -> _Model:
     backend, _, precision = label.partition(" ")
-    return cls(model, backend, threads, precision=precision or None)  # type: ignore[arg-type]
+    return cls(model, backend, threads, precision=precision or None)
 
 
 def working_backends(model: Path | None) -> Iterator[str]:
     """The label of each backend that can open this model here. For the others, the reason goes to stderr."""
     for name, backend in BACKENDS.items():
         labels = [f"{name} {precision}" for precision in backend.precisions] if len(backend.precisions) > 1 else [name]
+        if backend is CPU_BACKEND and read_any_bundle(model).has_int8:
+            labels = [f"{name} fp32", f"{name} int8"]
         for label in labels:
             try:
                 open_model(model_class(model), model, label)

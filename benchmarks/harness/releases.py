@@ -46,14 +46,18 @@ def this_release(scratch: Path) -> Release:
     return _describe(runtime, CLONE, scratch / "this")
 
 
-def other_release(source: str, scratch: Path) -> Release:
-    """`source` is a folder that holds a release's source, or a git revision of this clone."""
-    folder = scratch / "other"
+def other_release(source: str, scratch: Path, with_training: bool = False) -> Release:
+    """`source` is a folder that holds a release's source, or a git revision of this clone.
+
+    With `with_training`, its command can also train and export.
+    """
+    folder, packages = scratch / "other", ["runtime", *(["training", "export"] if with_training else [])]
     if Path(source, "runtime/__init__.py").is_file() and Path(source, "setup.cfg").is_file():
-        shutil.copytree(Path(source, "runtime"), folder / "runtime")
+        for name in packages:
+            shutil.copytree(Path(source, name), folder / name)
         shutil.copy(Path(source, "setup.cfg"), folder)
     else:
-        command = ["git", "archive", "--format=zip", "-0", "--end-of-options", source, "runtime", "setup.cfg"]
+        command = ["git", "archive", "--format=zip", "-0", "--end-of-options", source, *packages, "setup.cfg"]
         done = subprocess.run(command, cwd=CLONE, capture_output=True)
         if done.returncode:
             raise InputError(

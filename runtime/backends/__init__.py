@@ -44,6 +44,8 @@ def open_backend(name: str, bundle: AnyBundle, options: Options, self_test: Call
     if not isinstance(name, str) or (name != "auto" and name not in BACKENDS):
         raise BackendError(f"there is no backend {name!r}; choose from auto, {', '.join(BACKENDS)}")
     capable = [backend for backend in BACKENDS.values() if backend.unsupported_option(options) is None]
+    if not capable:
+        raise InputError(f"no backend supports precision={options.precision!r} with these options; leave it out")
     if name == "auto":
         # That one needs all that "tensorrt" needs, so it would only fail a second time.
         candidates = [each for each in capable if each is not TensorRtGridSampleBackend]
@@ -54,7 +56,7 @@ def open_backend(name: str, bundle: AnyBundle, options: Options, self_test: Call
         raise InputError(f"the {name} backend does not support {option}; leave that out, or choose {others}")
     if _ignores_device(backend, options):
         raise InputError(f"device={options.device} names a GPU, but {name} runs on the CPU; leave out one of them")
-    return backend(bundle, options)
+    return backend(bundle, backend.fastest_options(bundle, options))
 
 
 def _open_best(
@@ -62,10 +64,13 @@ def _open_best(
 ) -> Backend:
     """The first that opens and passes the self-test. The last has no alternative, so it is opened as if by name."""
     *preferred, last = candidates
+    last_is_in_int8 = last.fastest_options(bundle, options).precision == "int8" and last.is_available()
     for candidate in preferred:
         if _ignores_device(candidate, options) or not candidate.is_available():
             continue
         try:
+            if last_is_in_int8 and not candidate.beats_int8():
+                continue
             backend = candidate(bundle, options)
             self_test(backend)
         except BackendError as error:
@@ -77,7 +82,7 @@ def _open_best(
         raise BackendError(
             f"device={options.device} names a GPU, but {cause}; run 'tightbox doctor', or omit device for the CPU"
         )
-    return last(bundle, options)
+    return last(bundle, last.fastest_options(bundle, options))
 
 
 def _ignores_device(backend: type[Backend], options: Options) -> bool:

@@ -89,6 +89,16 @@ class Backend(ABC):
 class NamedBackend(Backend):
     """A backend that users choose by its name. It is listed in `BACKENDS`, and tightbox creates it."""
 
+    @classmethod
+    def fastest_options(cls, bundle: AnyBundle, options: Options) -> Options:
+        """The options to open a user's model with. It may choose a precision that only some bundles have."""
+        return options
+
+    @classmethod
+    def beats_int8(cls) -> bool:
+        """Whether "auto" prefers it to ONNX Runtime on the CPU, for a bundle that has an int8 graph."""
+        return True
+
     @abstractmethod
     def __init__(self, bundle: AnyBundle, options: Options) -> None:
         """Load the bundle's graphs, or raise a `BackendError` that says what is missing and how to get it."""

@@ -6,6 +6,7 @@ import ctypes
 import os
 import re
 import weakref
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -29,7 +30,20 @@ class OnnxRuntimeBackend(CpuBackend):
     def is_available(cls) -> bool:
         return find_spec("onnxruntime") is not None
 
+    @classmethod
+    def unsupported_option(cls, options: Options) -> str | None:
+        """int8 is not among `precisions`, which hold for every bundle."""
+        takes_int8 = options.precision == "int8" and cls.device_type == "cpu"
+        return super().unsupported_option(replace(options, precision=None) if takes_int8 else options)
+
+    @classmethod
+    def fastest_options(cls, bundle: AnyBundle, options: Options) -> Options:
+        takes_int8 = options.precision is None and bundle.has_int8 and cls.device_type == "cpu"
+        return replace(options, precision="int8") if takes_int8 else options
+
     def __init__(self, bundle: AnyBundle, options: Options) -> None:
+        if options.precision == "int8":
+            self.precision, bundle = "int8", bundle.in_int8()
         super().__init__(bundle, options)
         self._sessions = {graph: self._create_session(graph) for graph in self._loaded_at_once}
         self._outputs = outputs_of(bundle.graphs)

@@ -29,9 +29,14 @@ class OpenVinoBackend(CpuBackend):
     def is_available(cls) -> bool:
         return find_spec("openvino") is not None
 
+    @classmethod
+    def beats_int8(cls) -> bool:
+        """Its own int8 is no faster than fp32 on a CPU with only AVX2, so it is not offered."""
+        return _has_bf16()
+
     def __init__(self, bundle: AnyBundle, options: Options) -> None:
         super().__init__(bundle, options)
-        has_bf16 = "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        has_bf16 = _has_bf16()
         if options.precision == "bf16" and not has_bf16:
             raise InputError("this CPU has no instructions for bf16; leave out precision, or choose fp32")
         self.precision = options.precision or ("bf16" if has_bf16 else "fp32")
@@ -116,6 +121,10 @@ def _with_standard_nodes(graph: bytes) -> bytes:
     with require_extra("openvino"):
         import onnx.inliner
     return onnx.inliner.inline_local_functions(onnx.load_from_string(graph)).SerializeToString()
+
+
+def _has_bf16() -> bool:
+    return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 @cache

@@ -27,8 +27,8 @@ CROP_GRAPHS = ("crop", "window_crop")
 
 PRECISIONS = ("fp16", "fp32")
 """The precisions in which a graph can run. Bundles compute in fp32, and box coordinates always stay in fp32."""
-ALL_PRECISIONS = ("bf16", *PRECISIONS)
-"""Those that some backend offers. OpenVINO converts a graph to bf16 by itself."""
+ALL_PRECISIONS = ("bf16", *PRECISIONS, "int8")
+"""Those that some backend offers. OpenVINO converts a graph to bf16 by itself, and int8 needs a graph of its own."""
 
 MAX_BATCH_SIZE = 64
 """The most boxes in one run of a graph. It bounds the memory of a call, and TensorRT's engines accept no more."""

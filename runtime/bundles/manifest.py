@@ -7,20 +7,24 @@ import json
 import os
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..errors import BundleError, one_line
+from ..errors import BundleError, InputError, one_line
 from ..geometry import Floats
 from ..inputs.resizing import Resizing
 from ..priors import LATER_KINDS, MOVING, Prior
-from .registry import bundle_folder
+from .gaps import fill_gaps
+from .hub_file import HubFile
+from .registry import SHIPPED_BY_NAME, SHIPPED_DETECTOR, bundle_folder
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
+_REFINER_FORMAT_VERSION = 5  # Format 6 changed only detectors.
 MANIFEST = "manifest.json"
+INT8_TRUNK = "trunk_int8"
 _REPAIR_HINT = "copy the bundle again, or rebuild it with 'tightbox export'"
 
 
@@ -89,6 +93,17 @@ class AnyBundle:
     digest: str
     """The manifest's SHA-256. The manifest holds the graphs' checksums, so this identifies the whole bundle."""
 
+    @property
+    def has_int8(self) -> bool:
+        return False
+
+    def in_int8(self) -> AnyBundle:
+        """The same bundle with the int8 form of its backbone, which only ONNX Runtime on a CPU can run."""
+        raise InputError(
+            f"bundle {str(self.folder)!r} has no int8 graph; leave out precision, or if it is a detector on DINOv2, "
+            "export it again"
+        )
+
     def read_graph(self, name: str) -> bytes:
         """A graph's bytes, verified. Backends load these and not the file, so what was verified is what runs."""
         file, checksum = self.graphs[name]
@@ -133,6 +148,23 @@ class DetectorBundle(AnyBundle):
     nms_iou: float
     proposals: int
     """How many proposals it takes from `Refiner.propose`."""
+    int8_trunk: tuple[str, str] | None
+    """The file name and SHA-256 of the graph that stands in for "trunk" in int8."""
+    backbone: HubFile | None
+    """The file that fills the gaps in the backbone's graphs. With None, they hold their own weights."""
+
+    @property
+    def has_int8(self) -> bool:
+        return self.int8_trunk is not None
+
+    def in_int8(self) -> AnyBundle:
+        if self.int8_trunk is None:
+            return super().in_int8()
+        return replace(self, graphs=self.graphs | {"trunk": self.int8_trunk})
+
+    def read_graph(self, name: str) -> bytes:
+        stored = super().read_graph(name)
+        return fill_gaps(stored, self.backbone.read()) if name == "trunk" and self.backbone else stored
 
 
 def _input_stride(graph: bytes) -> int:
@@ -150,10 +182,11 @@ def read_bundle(source: str | os.PathLike[str] | None = None) -> Bundle:
 
 
 def read_detector_bundle(source: str | os.PathLike[str] | None) -> DetectorBundle:
-    if not isinstance(bundle := read_any_bundle(source), DetectorBundle):
+    """Open a detector's bundle folder, or the shipped detector."""
+    if not isinstance(bundle := read_any_bundle(SHIPPED_DETECTOR if source is None else source), DetectorBundle):
         raise BundleError(
             f"bundle {str(bundle.folder)!r} holds a refiner, not a detector; "
-            "make one with: tightbox export ts2c-voc07 --out DIR"
+            f"name {SHIPPED_DETECTOR.name}, or a detector that 'tightbox export' wrote"
         )
     return bundle
 
@@ -163,7 +196,10 @@ def read_any_bundle(source: str | os.PathLike[str] | None = None) -> AnyBundle:
     folder = bundle_folder(source)
     name = repr(str(folder))
     if not folder.exists():
-        raise BundleError(f"bundle {name} does not exist; give a folder that 'tightbox export' wrote")
+        raise BundleError(
+            f"bundle {name} does not exist; give a folder that 'tightbox export' wrote, "
+            f"or the name {' or '.join(SHIPPED_BY_NAME)}"
+        )
     if not (folder / MANIFEST).is_file():
         raise BundleError(f"{name} is not a bundle folder, as it has no {MANIFEST}; make one with 'tightbox export'")
     try:
@@ -206,8 +242,11 @@ def write_detector_bundle(
     labels: Collection[str],
     defaults: dict[str, Any],
     provenance: dict[str, Any],
+    backbone: HubFile | None = None,
 ) -> None:
-    _write(folder, "detect", graphs, resizing, {"labels": list(labels), "defaults": defaults}, provenance)
+    """With `backbone`, the backbone's graphs must have gaps for its weights."""
+    task_keys = {"labels": list(labels), "defaults": defaults, "backbone": backbone and asdict(backbone)}
+    _write(folder, "detect", graphs, resizing, task_keys, provenance)
 
 
 def _write(
@@ -216,10 +255,12 @@ def _write(
     folder.mkdir(exist_ok=True)
     entries = {}
     for name, data in graphs.items():
-        (folder / f"{name}.onnx").write_bytes(data)
-        entries[name] = {"file": f"{name}.onnx", "sha256": hashlib.sha256(data).hexdigest()}
+        has_gaps = task_keys.get("backbone") and name in ("trunk", INT8_TRUNK)
+        file = f"{name}.onnx.gaps" if has_gaps else f"{name}.onnx"
+        (folder / file).write_bytes(data)
+        entries[name] = {"file": file, "sha256": hashlib.sha256(data).hexdigest()}
     manifest = {
-        "format_version": FORMAT_VERSION,
+        "format_version": _REFINER_FORMAT_VERSION if task == "refine" else FORMAT_VERSION,
         "task": task,
         "graphs": entries,
         "preprocessing": asdict(resizing),
@@ -267,8 +308,12 @@ def _parse_detector(folder: Path, manifest: dict[str, Any], digest: str) -> AnyB
         raise ValueError("labels must list the names of the classes")
     nms_iou = _number(defaults, "nms_iou", int | float, 0, 1)
     proposals = _number(defaults, "proposals", int, 1, 10**5)
+    names = ["trunk", "detector", *([INT8_TRUNK] if INT8_TRUNK in manifest["graphs"] else [])]
+    resizing, provenance, graphs = _parse_shared(manifest, names)
+    int8_trunk = graphs.pop(INT8_TRUNK, None)
+    backbone = HubFile(**manifest["backbone"]) if graphs["trunk"][0].endswith(".gaps") else None
     return DetectorBundle(
-        folder, *_parse_shared(manifest, ["trunk", "detector"]), digest, tuple(labels), nms_iou, proposals
+        folder, resizing, provenance, graphs, digest, tuple(labels), nms_iou, proposals, int8_trunk, backbone
     )
 
 

@@ -7,13 +7,17 @@ from pathlib import Path
 
 SHIPPED_BUNDLE = Path(__file__).parent / "ubbr-fast"
 """The refiner that `Refiner()` loads by default."""
-_BY_NAME = {SHIPPED_BUNDLE.name: SHIPPED_BUNDLE}
+SHIPPED_DETECTOR = Path(__file__).parent / "ts2c-voc07"
+"""The detector that `Detector()` loads by default. Its backbone's weights are downloaded."""
+SHIPPED_BY_NAME = {folder.name: folder for folder in (SHIPPED_BUNDLE, SHIPPED_DETECTOR)}
 
 
 def bundle_folder(model: str | os.PathLike[str] | None) -> Path:
     """The absolute path of a model's folder, which may not exist. The user's own folder wins over a shipped name."""
     if model is None:
         return SHIPPED_BUNDLE
-    if isinstance(model, str) and model in _BY_NAME and not os.path.lexists(model):
-        return _BY_NAME[model]
-    return Path(model).absolute()
+    return SHIPPED_BY_NAME[str(model)] if is_shipped_name(model) else Path(model).absolute()
+
+
+def is_shipped_name(model: object) -> bool:
+    return isinstance(model, str) and model in SHIPPED_BY_NAME and not os.path.lexists(model)

@@ -9,11 +9,11 @@ import click
 from ..backends.tensorrt import TensorRtBackend, TensorRtGridSampleBackend
 from ..bundles.graphs import PRECISIONS
 from ..gpu.engines import build_engines
-from .options import OUTPUT, PATH
+from .options import MODEL, OUTPUT
 
 
 @click.command()
-@click.argument("bundle", type=PATH, required=False)
+@click.argument("bundle", type=MODEL, required=False)
 @click.option(
     "--backend",
     type=click.Choice([TensorRtBackend.name, TensorRtGridSampleBackend.name]),
@@ -53,7 +53,7 @@ def build(bundle: Path | None, backend: str, precision: str, sm: int | None, dev
     The TensorRT backend builds its engines on first use. Run this beforehand, such as while you build a container
     image, so that your app does not wait for that.
 
-    BUNDLE is a model folder from 'tightbox export'. The default is the model that ships with tightbox.
+    BUNDLE is a shipped model's name, or a model folder from 'tightbox export'. The default is ubbr-fast.
 
     \b
     Examples:

@@ -14,17 +14,16 @@ from ..datasets.coco.results import id_key
 from ..detector import Detector
 from ..drawing import draw_labelled
 from .batch import Batch, batch_options, top_k_option
-from .options import OUTPUT, PATH, BackendSettings, backend_options
+from .options import MODEL, OUTPUT, BackendSettings, backend_options
 
 
 @click.command()
 @batch_options
 @click.option(
     "--model",
-    type=PATH,
-    metavar="DIR",
-    required=True,
-    help="A detector's model folder (a bundle) from 'tightbox export'.",
+    type=MODEL,
+    metavar="NAME|DIR",
+    help="A detector's model folder (a bundle) from 'tightbox export'. Default: ts2c-voc07, which ships with tightbox.",
 )
 @click.option(
     "--min-score",
@@ -44,22 +43,22 @@ def detect(
     draw: str | None,
     overwrite: bool,
     threads: int | None,
-    model: Path,
+    model: Path | None,
     backend_settings: BackendSettings,
     **options: Any,
 ) -> None:
-    """Find and name objects with a trained detector, best first.
+    """Find and name objects, best first.
 
-    Give one image, a folder of images, or an annotation file, whose boxes are ignored. To try it
-    without training, make a detector of VOC's 20 classes with 'tightbox export ts2c-voc07 --out detector'.
+    Give one image, a folder of images, or an annotation file, whose boxes are ignored. The default detector knows
+    Pascal VOC's 20 classes. On first use, it downloads its backbone (88 MB) from Hugging Face.
 
     For one image it prints JSON with "boxes" (x1, y1, x2, y2 in pixels), "scores" and "labels". For many, it prints
     COCO results.
 
     \b
     Examples:
-      tightbox detect image.jpg --model detector --draw out.png
-      tightbox detect images/ --model detector --out detections.json
+      tightbox detect image.jpg --draw out.png
+      tightbox detect images/ --model my-detector --out detections.json
     """
     batch = Batch(source, images, out, draw, overwrite, (".json",))
     detector = Detector(model, threads=batch.threads(threads), **backend_settings)

@@ -11,6 +11,7 @@ import click
 
 from ..backends import BACKENDS
 from ..bundles.graphs import ALL_PRECISIONS
+from ..bundles.registry import bundle_folder, is_shipped_name
 from ..datasets.alignment import ORIENTATIONS
 from ..drawing import drawing_format
 from ..priors import Prior
@@ -30,7 +31,15 @@ class _Path(click.Path):
         return super().convert(value, param, ctx)
 
 
+class _Model(_Path):
+    """A bundle's folder, or the name of a shipped bundle."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return bundle_folder(value) if is_shipped_name(value) else super().convert(value, param, ctx)
+
+
 PATH = _Path(path_type=Path)
+MODEL = _Model(path_type=Path)
 OUTPUT = _Path()
 """An output's path stays a string: a slash at its end says that the user expects a folder, and `Path` drops it."""
 
@@ -48,9 +57,9 @@ def stacked(*decorators: Callable[[Callback], Callback]) -> Callable[[Callback],
 
 model_option = click.option(
     "--model",
-    type=PATH,
-    metavar="DIR",
-    help="A model folder (a bundle) from 'tightbox export'. Default: the model that ships with tightbox.",
+    type=MODEL,
+    metavar="NAME|DIR",
+    help="A shipped model's name, or a model folder (a bundle) from 'tightbox export'. Default: ubbr-fast.",
 )
 device_option = click.option(
     "--device",
@@ -95,7 +104,8 @@ def backend_options(callback: Callback) -> Callback:
         click.option(
             "--precision",
             type=click.Choice(ALL_PRECISIONS),
-            help="The model's number format. fp16 requires TensorRT, and bf16 OpenVINO. Default: the fastest.",
+            help="The model's number format. fp16 requires TensorRT, and bf16 OpenVINO. int8 is for a detector on "
+            "ONNX Runtime. Default: the fastest.",
         ),
         device_option,
         engines_option,

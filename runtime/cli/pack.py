@@ -11,11 +11,11 @@ from ..bundles.manifest import MANIFEST, read_bundle
 from ..errors import InputError, require_extra
 from ..refiner import Refiner
 from ..system.replacing import check_apart, file_path
-from .options import OUTPUT, PATH, prior_option, read_prior
+from .options import MODEL, OUTPUT, prior_option, read_prior
 
 
 @click.command()
-@click.argument("bundle", type=PATH, required=False)
+@click.argument("bundle", type=MODEL, required=False)
 @click.option("--out", type=OUTPUT, required=True, metavar="NAME.onnx", help="The file to write.")
 @prior_option("a mix of all three")
 @click.option(

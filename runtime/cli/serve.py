@@ -15,7 +15,7 @@ from ..refiner import Refiner
 from ..serving.label_studio.fetching import KEY_VARIABLE, ImageFetcher
 from ..serving.limits import MEGA, Limits
 from ..web.addresses import check_address
-from .options import PATH, BackendSettings, Callback, margin_option, model_options, prior_option, read_prior
+from .options import MODEL, BackendSettings, Callback, margin_option, model_options, prior_option, read_prior
 from .web_options import address_options
 
 
@@ -45,7 +45,7 @@ def _limit_option(
 )
 @prior_option(default="a mix of all three")
 @margin_option
-@click.option("--detector", type=PATH, metavar="DIR", help="A detector's model folder (a bundle), for /detect.")
+@click.option("--detector", type=MODEL, metavar="NAME|DIR", help="For /detect: ts2c-voc07, or a detector's folder.")
 @_limit_option("--max-body", Limits.max_body_bytes // MEGA, "MB", "The largest request, or fetched image.")
 @_limit_option("--max-megapixels", Limits.max_pixels // MEGA, "N", "The largest image.")
 @_limit_option("--max-queue", Limits.max_queue, "N", "The most requests at once. One more gets status 503.")

@@ -62,7 +62,7 @@ def bundle(root, tiny_backbone, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def detector(bundle):
-    return Detector(bundle)
+    return Detector(bundle, precision="fp32")
 
 
 @pytest.fixture(scope="module")
@@ -144,6 +144,14 @@ def test_every_form_of_image_and_box(detector, drawn, tmp_path):
     assert_same(detector.detect(image, proposals=detector.refiner.propose(image, 50, "thorough")), expected)
 
 
+def test_the_default_is_int8_and_finds_the_same_things(bundle, detector, drawn):
+    default = Detector(bundle)
+    assert (default.precision, default.refiner.precision) == ("int8", "fp32")
+    found, expected = (each.detect(drawn[0], proposals=drawn[1]) for each in (default, detector))
+    assert sorted(found.labels) == sorted(expected.labels) != []
+    assert pairwise_iou(found.boxes, expected.boxes).max(axis=1).min() > 0.95
+
+
 def test_nothing_to_find_and_odd_shapes(detector, drawn):
     for options in ({"proposals": []}, {"top_k": 0}, {"min_score": 1, "refine": True}):
         found = detector.detect(drawn[0], **options)
@@ -184,7 +192,7 @@ def test_bad_input(detector, options, words):
 def test_bundles_of_the_wrong_kind(bundle, refiner, tmp_path):
     with pytest.raises(BundleError, match="holds a detector; use it with Detector"):
         Refiner(bundle)
-    with pytest.raises(BundleError, match="tightbox export ts2c-voc07"):
+    with pytest.raises(BundleError, match="holds a refiner, not a detector; name ts2c-voc07"):
         Detector(refiner.bundle.folder)
     manifest = shutil.copytree(bundle, tmp_path / "bundle") / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"labels": ["one", "too few"]}))
@@ -201,7 +209,7 @@ def test_threads_pickling_and_closing(detector, drawn):
 
 
 def test_a_call_that_is_under_way_outlives_closing(bundle, detector, drawn, monkeypatch):
-    closing = Detector(bundle)
+    closing = Detector(bundle, precision="fp32")
     propose = closing.refiner.propose
     monkeypatch.setattr(closing.refiner, "propose", lambda *given: closing.close() or propose(*given))
     assert_same(closing.detect(drawn[0], refine=True), detector.detect(drawn[0], refine=True))
@@ -219,7 +227,6 @@ def test_the_command(tightbox, bundle, detector, drawn, unseen, tmp_path):
         for row in truth.loadRes(str(tmp_path / "found.json")).anns.values()
     )
     assert json.loads(tightbox("evaluate", tmp_path / "found.json", "--data", unseen).stdout)["mAP"] > 70
-    tightbox("detect", tmp_path / "a.png", fails="Missing option '--model'")
     assert "onnxruntime: works" in tightbox("doctor", "--model", bundle).stdout
 
 
@@ -263,13 +270,20 @@ def test_the_latency_and_parity_benchmarks(run_benchmark, trained, run, unseen):
     model = "--model", trained, "--checkpoint", run
     rows = run_benchmark("latency", *model, "--size", "160x120", "--boxes", 10, "--repeats", 1)["rows"]
     assert [(row["backend"], row["boxes"]) for row in rows] == [
-        (backend, boxes) for boxes in (10, None) for backend in ("onnxruntime", "pytorch")
+        (backend, boxes) for boxes in (10, None) for backend in ("onnxruntime fp32", "onnxruntime int8", "pytorch")
     ]
     assert {"decoding", "backbone", "heads"} <= set(rows[0]["stages_ms"])
     assert rows[-1]["selective_search_ms"] > 0
     found = run_benchmark("parity", *model, "--data", unseen, "--limit", 6)["backends"]
-    assert 0 < found["onnxruntime"]["px"] < 0.01
-    assert 50 < found["onnxruntime"]["mAP"] == pytest.approx(found["pytorch"]["mAP"], abs=0.2)
+    assert 0 < found["onnxruntime fp32"]["px"] < 0.01 < found["onnxruntime int8"]["px"]
+    assert 50 < found["onnxruntime fp32"]["mAP"] == pytest.approx(found["pytorch"]["mAP"], abs=0.2)
+
+
+def test_the_speed_benchmark(run_benchmark, bundle, root, unseen):
+    models = "--model", bundle, "--against", root, "--their-model", root / "tests/stored/v3/detector/bundle"
+    rows = run_benchmark("detector_speed", unseen, *models, "--limit", 1, "--seconds", 0, "--threads", 1)["rows"]
+    assert [row["backend"] for row in rows] == ["onnxruntime int8 (default)", "onnxruntime fp32"]
+    assert all(row["lowest"] <= row["speed_up"] <= row["highest"] for row in rows)
 
 
 def test_the_mining_benchmark(run_benchmark, run, unseen, tmp_path):

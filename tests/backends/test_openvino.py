@@ -4,14 +4,16 @@
 """
 
 import os
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from runtime import InputError, Refiner
+from runtime import Detector, InputError, Refiner
 from runtime.backends import BACKENDS, openvino
+from runtime.bundles.manifest import read_detector_bundle
 
 pytestmark = [
     pytest.mark.slow,
@@ -99,3 +101,23 @@ def test_openvino_refuses_bf16_on_a_cpu_without_it(monkeypatch):
     monkeypatch.setattr(openvino, "_core", lambda: core)
     with pytest.raises(InputError, match="no instructions for bf16"):
         Refiner(backend="openvino", precision="bf16")
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "precision", "expected"),
+    [
+        (["FP32"], None, ("onnxruntime", "int8")),
+        (["FP32"], "fp32", ("openvino", "fp32")),
+        (["FP32", "BF16"], None, ("openvino", "bf16")),
+        (["FP32", "BF16"], "int8", ("onnxruntime", "int8")),
+    ],
+)
+def test_auto_prefers_int8_to_openvino_without_bf16(
+    capabilities, precision, expected, root, tiny_backbone, tmp_path, monkeypatch
+):
+    core, folder = MockCore(capabilities), root / "tests/stored/v6/detector/bundle"
+    monkeypatch.setattr(openvino, "_core", lambda: core)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    shutil.copytree(tiny_backbone, read_detector_bundle(folder).backbone.cached_path.parent)
+    detector = Detector(folder, threads=1, precision=precision)
+    assert (detector.backend, detector.precision, detector.refiner.backend) == (*expected, expected[0])

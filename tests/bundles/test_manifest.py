@@ -17,7 +17,7 @@ def edit_manifest(folder, change):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda m: m.update(format_version=6, graphs=None), "version 6, newer.*upgrade tightbox"),
+        (lambda m: m.update(format_version=7, graphs=None), "version 7, newer.*upgrade tightbox"),
         (lambda m: m.update(format_version="one"), "damaged manifest.json"),
         (lambda m: m.update(task="segment"), "task 'segment'"),
         (lambda m: m.pop("preprocessing"), "has no 'preprocessing'"),

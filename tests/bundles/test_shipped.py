@@ -1,4 +1,4 @@
-"""The shipped bundle and weights."""
+"""The shipped refiner's bundle and weights."""
 
 import json
 import runpy
@@ -9,18 +9,15 @@ import onnx
 import pytest
 from onnx.numpy_helper import to_array
 from PIL import Image
-from skimage import data
 
-from export.bundling import export_bundle, export_detector
+from export.bundling import export_bundle
 from export.parity import largest_differences
 from export.torch_backend import torch_refiner
-from runtime import Detector, InputError, Refiner
+from runtime import Refiner
 from runtime.bundles.graphs import CROP_GRAPHS
 from runtime.bundles.manifest import read_bundle
 from runtime.bundles.registry import SHIPPED_BUNDLE
-from runtime.geometry import iou
 from training.recipes.loader import load_recipe
-from training.ts2c.checkpoint import load_detector
 from training.ubbr.checkpoint import load_checkpoint, save_checkpoint
 
 pytestmark = pytest.mark.slow
@@ -71,20 +68,3 @@ def test_the_demo_draws_its_image(root, tmp_path, capsys):
     with Image.open(tmp_path / "demo.png") as image:
         assert image.width > image.height > 700
     assert "coins" in capsys.readouterr().out
-
-
-def test_the_shipped_detector_exports_and_finds_a_person_and_a_cat(photo, tmp_path):
-    try:
-        checkpoint = load_detector("ts2c-voc07")
-    except InputError as error:
-        if "cannot load the backbone" not in str(error):
-            raise
-        pytest.skip(str(error))
-    assert (checkpoint.recipe, checkpoint.history["proposals"]) == (load_recipe("ts2c-voc07"), "selective-search")
-    assert sum(each.numel() for each in checkpoint.parts.parameters()) < 10_000_000
-    export_detector(checkpoint, tmp_path / "bundle")
-    detector = Detector(tmp_path / "bundle")
-    # The boxes are model-labelled, and approximate.
-    for image, label, box in ((photo, "person", [20, 15, 365, 512]), (data.chelsea(), "cat", [0, 0, 410, 300])):
-        found = detector.detect(image)
-        assert (found.labels[0], iou(found.boxes[0], np.array(box)) > 0.5) == (label, True)

@@ -1,10 +1,13 @@
 """What a release wrote must open in every later one. Never regenerate tests/stored: add a folder for a new format."""
 
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
 
-from runtime import Detector, Prior, Refiner
+from runtime import Detector, InputError, Prior, Refiner
+from runtime.bundles.manifest import read_detector_bundle
 from runtime.datasets import SavedProposals
 
 
@@ -86,3 +89,21 @@ def test_a_version_3_detector_gives_its_detections(root, tiny_backbone, stored_a
     found = detector.detect(image, proposals=[[47, 44, 104, 98], [0, 0, 40, 40]])
     np.testing.assert_allclose(found.boxes, [[50.002, 47.363, 98.614, 96.675]], atol=0.01)
     assert (found.labels, found.scores[0]) == (["block"], pytest.approx(0.989, abs=0.001))
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 0.01), ("int8", 0.1)])
+def test_a_version_6_detector_gives_its_detections(root, tiny_backbone, precision, tolerance, tmp_path, monkeypatch):
+    """It has an int8 graph, and takes its backbone's weights from the hub's cache."""
+    folder, image = root / "tests/stored/v6/detector/bundle", Image.new("RGB", (160, 128), (30, 30, 30))
+    image.paste((50, 200, 70), (50, 40, 100, 100))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    shutil.copytree(tiny_backbone, read_detector_bundle(folder).backbone.cached_path.parent)
+    found = Detector(folder, precision=precision).detect(image, proposals=[[47, 44, 104, 98], [0, 0, 40, 40]])
+    np.testing.assert_allclose(found.boxes, [[50.002, 47.363, 98.614, 96.675]], atol=tolerance)
+    assert (found.labels, found.scores[0]) == (["block"], pytest.approx(0.989, abs=0.001))
+
+
+def test_a_bundle_without_an_int8_graph_refuses_int8(root):
+    for model, folder in ((Detector, "v3/detector/bundle"), (Refiner, "v5/bundle")):
+        with pytest.raises(InputError, match="has no int8 graph; leave out precision"):
+            model(root / "tests/stored" / folder, precision="int8")

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 SCRIPTS = (
     "ablations accuracy cleaning detection domains endurance finetuning latency memory mining parity precisions "
-    "packed proposals review serving speed video"
+    "detector_speed packed proposals review serving speed video"
 )
 
 

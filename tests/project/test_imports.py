@@ -43,7 +43,7 @@ RUNTIME_DEPENDENCIES = {
     *("PIL", "click", "numpy", "tqdm", "yaml"),
     *("cuda", "onnx", "onnxruntime", "openvino", "pycuda", "ray"),
     *("fastapi", "fastapi_offline", "prometheus_client", "pydantic", "python_multipart", "starlette", "uvicorn"),
-    "fiftyone",
+    *("fiftyone", "huggingface_hub"),
 }
 
 

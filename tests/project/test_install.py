@@ -8,6 +8,8 @@ import sys
 import numpy as np
 import pytest
 
+from runtime.bundles.manifest import read_detector_bundle
+
 pytestmark = pytest.mark.slow
 
 
@@ -36,6 +38,8 @@ def test_the_wheel_refines_an_image_builds_engines_and_names_missing_extras(root
     np.testing.assert_allclose(boxes, refiner.refine(photo, [[60, 60, 330, 460]]).boxes, atol=0.01)
     detect = (tightbox, "detect", photo_file, "--model", root / "tests/stored/v3/detector/bundle", "--min-score", 0)
     assert json.loads(run(*detect, cwd=tmp_path).stdout)["labels"]
+    if read_detector_bundle(None).backbone.cached_path.is_file():  # 'make test' has put it there.
+        assert json.loads(run(tightbox, "detect", photo_file, cwd=tmp_path).stdout)["labels"][0] == "person"
     assert "torch" not in run(pip, "list", cwd=tmp_path).stdout
     for command in (
         "train ubbr-finetune --data x.json",
@@ -56,6 +60,7 @@ def test_the_wheel_refines_an_image_builds_engines_and_names_missing_extras(root
         "runtime/gpu/roi_align.cu",
         "training/weights/ubbr-fast.safetensors",
         "training/weights/ts2c-voc07.safetensors",
+        "runtime/bundles/ts2c-voc07/trunk_int8.onnx.gaps",
         "training/ts2c/fit.py",
         "training/recipes/ubbr-finetune.yaml",
         "runtime/py.typed",
