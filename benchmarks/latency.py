@@ -38,8 +38,9 @@ from harness.reporting import machine, save_json
 from tqdm import tqdm
 
 from runtime import BundleError, InputError, TightboxError
-from runtime.backends import BACKENDS
+from runtime.backends import BACKENDS, CPU_BACKEND
 from runtime.bundles.graphs import ALL_PRECISIONS
+from runtime.bundles.manifest import read_any_bundle
 from runtime.cli.main import run
 from runtime.cli.options import PATH, device_option, engines_option
 from runtime.cli.refine import _parse_box
@@ -65,9 +66,11 @@ class Worker(NamedTuple):
         return self.process.submit(function, *args).result()
 
 
-def list_backends(precisions: Sequence[str], compiled: bool) -> list[tuple[str, str]]:
+def list_backends(model: Path | None, precisions: Sequence[str], compiled: bool) -> list[tuple[str, str]]:
     """Each backend that seems to be installed, in each of its precisions or in those of them that were asked for."""
     offered = {name: backend.precisions for name, backend in BACKENDS.items() if backend.is_available()}
+    if CPU_BACKEND.name in offered and read_any_bundle(model).has_int8:
+        offered[CPU_BACKEND.name] += ("int8",)
     if find_spec("torch"):
         devices = ("", "-cuda") if has_nvidia_driver() else ("",)
         offered |= {name + device: ("fp32",) for name in (EAGER, COMPILED)[: 1 + compiled] for device in devices}
@@ -289,7 +292,7 @@ def main(
         named = [(backend, precision) for backend in backends for precision in precisions or [None]]
         subjects = [
             Subject(*each, model, checkpoint, threads, device, engines)
-            for each in named or list_backends(precisions, compiled)
+            for each in named or list_backends(model, precisions, compiled)
         ]
         rows: list[Row] = []
         start_up: list[Row] = []

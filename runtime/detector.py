@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -16,7 +17,7 @@ from .geometry import Boxes, Floats, box_sizes, clip
 from .inputs.box_formats import MAX_BOXES, BoxForm
 from .inputs.checks import check_count
 from .inputs.images import ImageLike
-from .pipeline.detect import batched_nms, candidates, score_proposals
+from .pipeline.detect import backbone_features, batched_nms, candidates, score_proposals
 from .pipeline.scene import Scene
 from .pipeline.self_test import self_test
 from .refiner import Refiner
@@ -120,11 +121,18 @@ class Detector(Session):
         given = None if proposals is None else given_form.read(proposals)
         scene = refiner.scene_of(image, channel_order)
         if given is None:
-            boxes = refiner.propose(scene, bundle.proposals, refiner.best_method).boxes.astype(np.float64)
+            # Neither needs the other, so with two threads or more, each uses the cores while the other would wait.
+            jobs: list[Callable[[], Any]] = [
+                partial(backbone_features, backend, bundle.resizing, scene.image),
+                lambda: refiner.propose(scene, bundle.proposals, refiner.best_method).boxes.astype(np.float64),
+            ]
+            features, boxes = backend.in_batches(lambda rows: jobs[rows.start](), len(jobs), 1)
         else:
+            features = None
             boxes = clip(given_form.to_pixels(given, scene.size), scene.size)
             given_form.warn_of_units(boxes, scene.size)
-        scored = score_proposals(backend, bundle.resizing, scene.image, boxes[box_sizes(boxes).min(axis=1) > 0])
+        boxes = boxes[box_sizes(boxes).min(axis=1) > 0]
+        scored = score_proposals(backend, bundle.resizing, scene.image, boxes, features)
         found = batched_nms(
             candidates(map(self._checked, scored), float(min_score)), scene.size, bundle.nms_iou, int(top_k)
         )

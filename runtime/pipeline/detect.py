@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backends import Backend
+from ..backends import Backend, DeviceTensor
 from ..backends.host_image import BackendImage
 from ..bundles.graphs import MAX_BATCH_SIZE
 from ..geometry import Boxes, Floats, Size, box_sizes, clip, rescale
@@ -29,14 +29,22 @@ class Found(NamedTuple):
         return Found(self.boxes[index], self.scores[index], self.classes[index])
 
 
+def backbone_features(backend: Backend, resizing: Resizing, image: BackendImage) -> DeviceTensor:
+    return backend.run("trunk", pixels=image.resized(resizing.size_for(image.size)))["features"]
+
+
 def score_proposals(
-    backend: Backend, resizing: Resizing, image: BackendImage, proposals: Boxes
+    backend: Backend, resizing: Resizing, image: BackendImage, proposals: Boxes, features: DeviceTensor = None
 ) -> Iterator[tuple[Boxes, Floats]]:
-    """For a few proposals at a time, where the head moves them, and their (N, classes) scores."""
+    """For a few proposals at a time, where the head moves them, and their (N, classes) scores.
+
+    The backbone runs here, unless `features` already holds what `backbone_features` returned.
+    """
     if not len(proposals):
         return
     size = resizing.size_for(image.size)
-    features = backend.run("trunk", pixels=image.resized(size))["features"]
+    if features is None:
+        features = backbone_features(backend, resizing, image)
     boxes = rescale(proposals, image.size, size).astype(np.float32)
 
     def score(some: Boxes, rows: slice) -> tuple[Boxes, Floats]:

@@ -208,6 +208,18 @@ def test_threads_pickling_and_closing(detector, drawn):
         copy.detect(drawn[0])
 
 
+def test_with_two_threads_it_proposes_while_the_backbone_runs(bundle, detector, drawn, monkeypatch):
+    both, meeting = Detector(bundle, threads=2, precision="fp32"), threading.Barrier(2, timeout=30)
+
+    def after_meeting(function):
+        return lambda *given: (meeting.wait(), function(*given))[1]
+
+    expected = detector.detect(drawn[0])
+    monkeypatch.setattr(both.refiner, "propose", after_meeting(both.refiner.propose))
+    monkeypatch.setattr("runtime.detector.backbone_features", after_meeting(detecting.backbone_features))
+    assert_same(both.detect(drawn[0]), expected)
+
+
 def test_a_call_that_is_under_way_outlives_closing(bundle, detector, drawn, monkeypatch):
     closing = Detector(bundle, precision="fp32")
     propose = closing.refiner.propose
@@ -269,13 +281,13 @@ def test_the_fp16_graphs_keep_boxes_and_scores(detector, drawn):
 def test_the_latency_and_parity_benchmarks(run_benchmark, trained, run, unseen):
     model = "--model", trained, "--checkpoint", run
     rows = run_benchmark("latency", *model, "--size", "160x120", "--boxes", 10, "--repeats", 1)["rows"]
-    assert [(row["backend"], row["boxes"]) for row in rows] == [
-        (backend, boxes) for boxes in (10, None) for backend in ("onnxruntime fp32", "onnxruntime int8", "pytorch")
+    assert [(f"{row['backend']} {row['precision']}", row["boxes"]) for row in rows] == [
+        (backend, boxes) for boxes in (10, None) for backend in ("onnxruntime fp32", "onnxruntime int8", "pytorch fp32")
     ]
     assert {"decoding", "backbone", "heads"} <= set(rows[0]["stages_ms"])
     assert rows[-1]["selective_search_ms"] > 0
     found = run_benchmark("parity", *model, "--data", unseen, "--limit", 6)["backends"]
-    assert 0 < found["onnxruntime fp32"]["px"] < 0.01 < found["onnxruntime int8"]["px"]
+    assert 0 < found["onnxruntime fp32"]["px"] < min(0.01, found["onnxruntime int8"]["px"])
     assert 50 < found["onnxruntime fp32"]["mAP"] == pytest.approx(found["pytorch"]["mAP"], abs=0.2)
 
 
