@@ -39,6 +39,9 @@ MAX_TILE_SHRINK = 2**0.5
 """The most that the close-up graph may shrink a tile. Beyond it the crop would skip pixels and alias, so the tile of
 a large box is first reduced by averaging whole pixels."""
 
+MAX_ZOOM = 2
+"""In a bundle with a seeder, the encoder may get an image at up to this times its usual size, to find small objects."""
+
 OUTSIDE_GREY = 116.0
 """What a crop shows where it reaches past the image."""
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import onnx
 
-from ..bundles.graphs import ShapeRange, input_shapes
+from ..bundles.graphs import MAX_ZOOM, ShapeRange, input_shapes
 from ..bundles.manifest import AnyBundle
 from ..inputs.resizing import Resizing
 from .plugin import NAME
@@ -20,8 +21,11 @@ def profiles(bundle: AnyBundle) -> dict[str, list[Profile]]:
     roi_align = next(node for node in head.graph.node if node.op_type == NAME)
     spatial_scale = next(attribute.f for attribute in roi_align.attribute if attribute.name == "spatial_scale")
     channels = head.graph.input[0].type.tensor_type.shape.dim[1].dim_value
+    resizing = replace(
+        bundle.resizing, short_side=bundle.resizing.short_side * (MAX_ZOOM if "seeder" in bundle.graphs else 1)
+    )
     return {
-        graph: _wide_and_tall(shapes["pixels"], bundle.resizing) if "pixels" in shapes else [shapes]
+        graph: _wide_and_tall(shapes["pixels"], resizing) if "pixels" in shapes else [shapes]
         for graph, shapes in input_shapes(bundle, channels, spatial_scale).items()
     }
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from ..bundles.graphs import MAX_ZOOM
 from ..bundles.manifest import Bundle
-from ..geometry import Boxes, Floats, Size, box_sizes, clip
+from ..geometry import Boxes, Floats, Size, area, box_sizes, clip, rescale
 from ..priors import Prior
 from .first_stage import forced, run_head, run_passes
 from .nms import count_neighbours, nms, soft_nms
@@ -29,6 +31,12 @@ _HEAD_SCORE_WEIGHT = 0.35  # In a moved seed's score, which is a geometric mean 
 _UNMOVED_SCORE_FACTOR = 0.05
 _MOVED_SEED_PRIOR = Prior.of({"near": 1, "shaky": 1})
 _MIN_SIDE = 2.0
+
+# Then the second search, in an enlarged image.
+_SURVEYED = 20  # This many of the first search's boxes decide whether to make it.
+_SMALL_SIDE, _DOUBTFUL_SCORE = 40, 0.35
+_MIN_ZOOM = 1.5
+_ZOOMED_WEIGHT = 0.9  # Parts of objects also pass for small objects.
 
 
 class Ranked(NamedTuple):
@@ -67,7 +75,37 @@ def by_agreement(scene: Scene, bundle: Bundle, count: int) -> Ranked:
 
 
 def by_objectness(scene: Scene, bundle: Bundle, count: int, max_moved: int, max_closeups: int) -> Ranked:
-    """The objectness head predicts seeds. The best are moved and scored again, and the others only fill a long list."""
+    """The objectness head's boxes. If the objects seem small, it looks for more of them in an enlarged image."""
+    found = _candidates(scene, bundle, max_moved, max_closeups)
+    ranked = _ranked(*found, max(count, _SURVEYED))
+    sides = bundle.resizing.short_side * np.array([_MIN_ZOOM, MAX_ZOOM])
+    enlarged = Scene(
+        scene.image, replace(bundle.resizing, short_side=int(np.clip(min(scene.size), *sides))), scene.backend
+    )
+    if enlarged.input_size != scene.input_size and _may_hold_small_objects(ranked):
+        boxes, scores = _candidates(enlarged, bundle, max_moved, 0)
+        boxes = clip(rescale(boxes, enlarged.input_size, scene.input_size), scene.input_size)
+        small = area(boxes) < _SMALL_SIDE**2
+        ranked = _ranked(
+            np.vstack([found[0], boxes[small]]), np.append(found[1], scores[small] * _ZOOMED_WEIGHT), count
+        )
+    return Ranked(ranked.boxes[:count], ranked.scores[:count])
+
+
+def _may_hold_small_objects(ranked: Ranked) -> bool:
+    """Whether most of what was found is small, or nothing much was found."""
+    boxes, scores = ranked.boxes[:_SURVEYED], ranked.scores[:_SURVEYED]
+    weights = np.square(scores)
+    return bool(scores.max(initial=0) < _DOUBTFUL_SCORE or weights @ (area(boxes) < _SMALL_SIDE**2) > weights.sum() / 2)
+
+
+def _ranked(boxes: Boxes, scores: Floats, count: int) -> Ranked:
+    rows, scores = soft_nms(boxes, scores, _duplicate_penalty, count)
+    return Ranked(boxes[rows], scores)
+
+
+def _candidates(scene: Scene, bundle: Bundle, max_moved: int, max_closeups: int) -> tuple[Boxes, Floats]:
+    """Seeds and their scores. The best are moved and scored again, and the others only fill a long list."""
     backend, features = scene.backend, scene.features()
     predicted = backend.run("seeder", features=features)
     seeds, objectness = _usable(scene, *(each[0] for each in backend.download_all(list(predicted.values()))))
@@ -79,18 +117,13 @@ def by_objectness(scene: Scene, bundle: Bundle, count: int, max_moved: int, max_
     moved, scores = _usable(
         scene, moved, head_scores**_HEAD_SCORE_WEIGHT * objectness[best] ** (1 - _HEAD_SCORE_WEIGHT)
     )
-    if bundle.closeup is not None:
+    if bundle.closeup is not None and max_closeups:
         first = nms(moved, scores, _CLOSEUP_NMS_IOU, max_closeups)
         tight = refine_boxes(
             scene, bundle, scene.from_input(moved[first]), [(_MOVED_SEED_PRIOR, True)], independent=True
         )
         moved[first] = scene.to_input(tight.boxes)
-
-    boxes = np.vstack([moved, seeds])
-    rows, scores = soft_nms(
-        boxes, np.concatenate([scores, objectness * _UNMOVED_SCORE_FACTOR]), _duplicate_penalty, count
-    )
-    return Ranked(boxes[rows], scores)
+    return np.vstack([moved, seeds]), np.concatenate([scores, objectness * _UNMOVED_SCORE_FACTOR])
 
 
 def _duplicate_penalty(overlaps: Floats) -> Floats:

@@ -9,6 +9,7 @@ from kernel_cases import random_case, run_kernel
 from onnx import TensorProto
 
 from runtime import BackendError, InputError, Refiner, build_engines
+from runtime.bundles.graphs import MAX_ZOOM
 from runtime.bundles.manifest import read_any_bundle, read_bundle, write_bundle
 from runtime.geometry import iou
 from runtime.gpu.builder import fatal_problems
@@ -116,7 +117,8 @@ def test_the_profiles_hold_every_image_size(refiner):
 
 
 def test_the_encoders_profiles_plan_for_no_more_pixels_than_an_image_can_have(refiner):
-    width, height = refiner.bundle.resizing.size_for((4000, 1000))
+    resizing = refiner.bundle.resizing
+    width, height = resizing.max_side, resizing.short_side * MAX_ZOOM
     largest = [profile["pixels"].largest for profile in profiles(refiner.bundle)["encoder"]]
     assert largest == [(1, height, width, 3), (1, width, height, 3)]
 

@@ -26,6 +26,17 @@ def test_real_objects_are_among_the_proposals(refiner, real_objects, method):
     assert (np.hstack(found) >= 0.6).mean() > 0.85
 
 
+def test_small_objects_in_a_large_image_are_found_and_a_shorter_list_still_starts_a_longer_one(refiner):
+    image = Image.new("RGB", (1200, 1200), (70, 80, 70))
+    corners = np.random.default_rng(0).integers(0, 120, (36, 2)) + np.array(list(np.ndindex(6, 6))) * 200
+    truth = np.hstack([corners, corners + 26])
+    for box in truth.tolist():
+        image.paste((230, 200, 60), box)
+    many = refiner.propose(image, 100)
+    assert (pairwise_iou(truth, many.boxes).max(axis=1) >= 0.6).mean() > 0.9
+    np.testing.assert_array_equal(refiner.propose(image, 3).boxes, many.boxes[:3])
+
+
 def test_discovery_is_the_first_proposal_and_finds_the_main_object(refiner, photo):
     main, first = refiner.discover(photo), refiner.propose(photo, 1)
     assert (main.box.tolist(), main.score) == (first.boxes[0].tolist(), first.scores[0])
