@@ -23,7 +23,7 @@ from .driver import Cuda, open_cuda
 from .tensorrt_api import import_tensorrt, is_rtx, lacks_fp32, version_of
 
 # Increase it when the ONNX passes, the input shapes or the plugin's fields change, so that old engines are rebuilt.
-_BUILD_VERSION = 2
+_BUILD_VERSION = 3
 
 
 class UnusableEngines(Exception):

@@ -14,6 +14,7 @@ from runtime.bundles.manifest import write_detector_bundle
 from runtime.cli.main import run
 from runtime.datasets import Sample, read_dataset
 from runtime.geometry import iou
+from training.engine.checkpoint_paths import find_checkpoint
 from training.evaluation import trials as trials_module
 from training.evaluation.commands import evaluate
 from training.evaluation.refiner_scores import describe_scores, score_refiner
@@ -134,7 +135,8 @@ def test_options_for_another_kind_of_model_are_refused(command, data, refiner, t
     command("ubbr-coco60", "--data", data, "--backend", "onnxruntime", fails="a checkpoint runs in PyTorch")
     command(data, "--data", data, "--seed", 0, fails="are for a refiner")
     command(tmp_path, "--data", data, "--max-boxes", 9, fails="this model is a detector")
-    command("ts2c-voc07", "--data", data, fails="run 'tightbox export'")
+    command("ts2c-voc07", "--data", data, "--seed", 0, fails="this model is a detector")
+    command(find_checkpoint("ts2c-voc07"), "--data", data, fails="run 'tightbox export'")
     command("no-such-model", "--data", data, fails="does not exist")
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from click.core import ParameterSource
 from runtime import Detector, InputError, Refiner
 from runtime.bundles.manifest import MANIFEST, DetectorBundle, read_any_bundle
 from runtime.bundles.registry import SHIPPED_BUNDLE
-from runtime.cli.options import PATH, BackendSettings, backend_options, exif_option, images_option
+from runtime.cli.options import MODEL, PATH, BackendSettings, backend_options, exif_option, images_option
 from runtime.datasets import Sample
 from runtime.datasets.alignment import Orientation
 from runtime.datasets.coco.results import read_results
@@ -29,7 +28,7 @@ _DETECTOR_OPTIONS, _REFINER_OPTIONS = ("proposals", "refine"), ("max_boxes", "se
 
 
 @click.command()
-@click.argument("model", metavar="[MODEL|RESULTS.json]", type=PATH, required=False)
+@click.argument("model", metavar="[MODEL|RESULTS.json]", type=MODEL, required=False)
 @click.option("--data", type=PATH, required=True, help="Annotations of any format that hold the true boxes.")
 @images_option
 @exif_option
@@ -72,7 +71,7 @@ def evaluate(
     are taken as true and given six kinds of error, and the refiner has to restore them. It prints the mean IoU before
     and after, by kind of error and by class: as JSON on stdout, and as tables on stderr.
 
-    For a detector, give its bundle, which is run on the images, or a COCO results file of detections. It prints JSON,
+    For a detector, give its bundle or its name, and it is run on the images, or a COCO results file of detections. It prints JSON,
     in percent: VOC 2007's mAP, COCO's AP, and CorLoc, which is how often the best box for a class in an image hits an
     object of that class.
 
@@ -84,7 +83,7 @@ def evaluate(
       tightbox evaluate results.json --data annotations.json
     """
     source = Source(data, images, exif)
-    if model is None or (str(model) == SHIPPED_BUNDLE.name and not os.path.lexists(model)):
+    if model is None:
         model = SHIPPED_BUNDLE
     if model.is_file() and model.suffix.lower() == ".json":
         _refuse(_DETECTOR_OPTIONS, "a bundle, not for results")
