@@ -71,9 +71,9 @@ def evaluate(
     are taken as true and given six kinds of error, and the refiner has to restore them. It prints the mean IoU before
     and after, by kind of error and by class: as JSON on stdout, and as tables on stderr.
 
-    For a detector, give its bundle or its name, and it is run on the images, or a COCO results file of detections. It prints JSON,
-    in percent: VOC 2007's mAP, COCO's AP, and CorLoc, which is how often the best box for a class in an image hits an
-    object of that class.
+    For a detector, give its bundle or its name, and it is run on the images. Or give a COCO results file of detections.
+    It prints JSON, in percent: VOC 2007's mAP, COCO's AP, and CorLoc, which is how often the best box for a class in an
+    image hits an object of that class.
 
     \b
     Examples:
