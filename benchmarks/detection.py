@@ -1,11 +1,10 @@
 """Repeat the TS²C paper's tables: train detectors from image-level labels, and score each with and without UBBR.
 
 TRAIN and VAL are COCO, VOC or YOLO datasets. Training reads only which classes each image of TRAIN has. AP is measured
-on VAL. CorLoc, the fraction of images in which the best box for a class finds an object of that class, is measured on
-TRAIN. An interrupted run resumes, and a finished one is not trained again.
+on VAL. An interrupted run resumes, and a finished one is not trained again.
 
-The detectors run in PyTorch, on the backbone's cached feature maps. benchmarks/parity.py compares PyTorch with an
-exported detector.
+The detectors run in PyTorch, on the backbone's cached feature maps and on the kind of proposals that each trained on.
+'tightbox evaluate' measures an exported detector.
 
 \b
 Example:
@@ -28,11 +27,11 @@ from harness.reporting import print_table, save_json
 from harness.training_runs import train
 from tqdm import tqdm
 
-from runtime import Detections, Refiner, Scene
+from runtime import Detections, Refiner
 from runtime.cli.main import run
 from runtime.cli.options import PATH
 from runtime.datasets import Sample, read_dataset
-from runtime.geometry import Boxes
+from runtime.datasets.saved_proposals import image_key
 from runtime.pipeline.detect import Found, batched_nms, candidates
 from runtime.system.cpus import usable_cpus
 from runtime.system.ordered_map import ordered_map
@@ -41,148 +40,135 @@ with script.exit_without_extra("train"):
     import torch
 
     from export.bundling import export_bundle
-    from training.data.proposals import ProposalSource
     from training.engine.precision import autocast
-    from training.evaluation.coco import coco_precisions
     from training.evaluation.scores import MIN_SCORE, of_known_classes
     from training.evaluation.voc import average_precisions, corlocs
+    from training.ts2c.best_boxes import vote
     from training.ts2c.checkpoint import DetectorCheckpoint, load_detector
-    from training.ts2c.data.feature_maps import FeatureExtractor, FeatureMap
+    from training.ts2c.data.feature_maps import FeatureExtractor
+    from training.ts2c.data.labels import LabelledImage
+    from training.ts2c.data.training_proposals import TrainingProposals
+    from training.ts2c.stages import Stages
     from training.ubbr.checkpoint import load_checkpoint
 
-VARIANTS = {
-    "OICR": ("oicr", "mining.method=none"),
-    "purity only, pool alone": ("purity-pool", "mining.method=purity", "detector.say=0"),
-    "TS²C, pool alone": ("pool", "detector.say=0"),
-    "purity only": ("purity", "mining.method=purity"),
+DETECTORS = {
+    "oicr": "OICR alone",
+    "purity-pool": "purity only, by the paper's rule",
+    "pool": "TS²C, by the paper's rule",
+    "ts2c": "TS²C, with the mining score",
+    "retrained": "TS²C, retrained",
+    "default": "the default recipe*",
 }
-"""For each variant of the recipe: the suffix of its run's folder, then the settings that it changes."""
-TS2C, RETRAINED = "TS²C", "TS²C retrained"
-
-# What is done to a detector's boxes afterwards. Those with a star use the shipped refiner.
-UBBR_PASSES = ("+ UBBR 1", "+ UBBR 2", "+ UBBR 3")
-SHIPPED_REFINER = "+ shipped refiner*"
-OWN_PROPOSALS = "own proposals*"
-OWN_PROPOSALS_REFINED = "own proposals, refined*"
+_PAPERS_RULE = ["detector.say=0", "mining.pool=5", "detector.proposals=150"]
+VARIANTS = {
+    "oicr": ["mining.method=none"],
+    "purity-pool": ["mining.method=purity", *_PAPERS_RULE],
+    "pool": _PAPERS_RULE,
+}
+"""The settings that each variant of the recipe changes."""
 
 _MAX_DETECTIONS = 100
 _MIN_SCORE_TO_REFINE = 0.01  # A detection that scores less is not worth a refiner's time.
+_UBBR_PASSES = 3
 
 
-def train_variants(recipe: str, runs: Path, options: Sequence[object]) -> dict[str, DetectorCheckpoint]:
-    """Train the recipe, then its variants, which reuse its classifier, masks and segmenter."""
-    base = train(recipe, runs / Path(recipe).stem, options)
-
-    def variant(name: str) -> Path:
-        suffix, *changes = VARIANTS[name]
-        out = base.with_name(f"{base.name}-{suffix}")
-        out.mkdir(exist_ok=True)
+def train_detector(name: str, recipe: str, runs: Path, options: Sequence[object]) -> Path:
+    """Returns the run's folder. A variant reuses the recipe's classifier, masks and segmenter, if that has run."""
+    base = runs / Path(recipe).stem
+    if name == "default":
+        return train("ts2c-voc07", runs / "ts2c-voc07", options)
+    if name not in VARIANTS:
+        return train(recipe, base, options)
+    out = base.with_name(f"{base.name}-{name}")
+    if not out.exists():
+        out.mkdir(parents=True)
         for stage in ("classifier", "masks", "segmenter"):
             for file in base.glob(f"{stage}.*"):
                 shutil.copy(file, out)
-        return train(recipe, out, [*options, *(f"--set={each}" for each in (*changes, "retrain.steps=0"))])
-
-    folders = dict(zip(VARIANTS, ordered_map(variant, VARIANTS, usable_cpus()), strict=True))
-    variants = {name: load_detector(folder) for name, folder in folders.items()}
-    return variants | dict.fromkeys((TS2C, RETRAINED), load_detector(base))
+    return train(recipe, out, [*options, *(f"--set={each}" for each in (*VARIANTS[name], "retrain.steps=0"))])
 
 
-class DetectorSuite:
-    """Runs every detector on an image, alone and followed by each way of refining its boxes."""
+class Runner:
+    """Runs one detector on images, alone and followed by each way of moving its boxes."""
 
-    def __init__(self, models: dict[str, DetectorCheckpoint], ubbr: Refiner, precision: str) -> None:
-        self.nets = {name: model.net(name == RETRAINED) for name, model in models.items()}
-        self.model, self.ubbr, self.shipped, self.precision = models[TS2C], ubbr, Refiner(threads=1), precision
-        self.extractor = FeatureExtractor(self.model.recipe, self.model.frozen, precision, torch.device("cpu"))
+    def __init__(self, model: DetectorCheckpoint, part: str, ubbr: Refiner | None, precision: str) -> None:
+        self.model, self.part, self.ubbr, self.precision = model, part, ubbr, precision
+        self.extractor = FeatureExtractor(model.recipe, model.frozen, precision, torch.device("cpu"))
+        self.stages = Stages(model.recipe, model.parts, TrainingProposals(model.recipe, self.extractor.cache), 1)
 
-    def detect_all(self, samples: Sequence[Sample], best_only: bool) -> dict[tuple[str, str], list[Detections]]:
-        """Each image's detections, keyed by the detector and by what was done to its boxes afterwards."""
-        found = defaultdict(list)
-        stream = ordered_map(lambda sample: list(self._detect(sample, best_only)), samples, usable_cpus())
-        for rows in tqdm(stream, "Detecting", len(samples), leave=False, disable=None):
-            for key, each in rows:
-                labels = [self.model.classes[index] for index in each.classes]
-                found[key].append(Detections(each.boxes, each.scores, labels))
-        return found
+    def measure(self, samples: Sequence[Sample]) -> Iterator[dict[str, Any]]:
+        """A row for each thing that is done to the boxes afterwards."""
+        # One array for all images. Thousands of small ones would each pin the heap's freed memory around it.
+        found: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((len(samples), _MAX_DETECTIONS, 6), np.float32))
+        stream = ordered_map(lambda sample: list(self._detect(sample)), samples, usable_cpus())
+        for number, results in enumerate(tqdm(stream, "Detecting", len(samples), leave=False, disable=None)):
+            for then, each in results:
+                found[then][number, : len(each.boxes)] = np.column_stack(each)
+        for then, by_image in found.items():
+            detections = [
+                Detections(rows[:, :4], rows[:, 4], [self.model.classes[int(each)] for each in rows[:, 5]])
+                for rows in (padded[padded[:, 4] > 0] for padded in by_image)
+            ]
+            yield {"then": then, "AP": average_precisions(samples, detections), "CorLoc": corlocs(samples, detections)}
 
-    def _detect(self, sample: Sample, best_only: bool) -> Iterator[tuple[tuple[str, str], Found]]:
-        """With `best_only`, give only what CorLoc needs: the best box for each class that the image has."""
-        image, settings = sample.read_image(), self.model.recipe.detect
-        proposals = ProposalSource()(sample.path, image.size)
-        ubbr_scene, shipped_scene = self.ubbr.encode(image), self.shipped.encode(image)
-        present = np.flatnonzero(np.isin(self.model.classes, sample.labels))
+    def _detect(self, sample: Sample) -> Iterator[tuple[str, Found]]:
+        settings, size = self.model.recipe.detect, sample.size or sample.read_image().size
+        image = LabelledImage(sample.path, image_key(sample.path), size, ())
+        with torch.no_grad(), autocast("cpu", self.precision):
+            feature_map = self.extractor(image.path, size, self.stages.net(self.part).trunk)
+            boxes, scores = self.stages.detections(image, feature_map, self.part, settings.objectness_weight)
+        if self.model.recipe.detector.method == "objectness":
+            boxes, scores = boxes[: settings.proposals], scores[: settings.proposals]
 
         def nms(found: Found) -> Found:
-            return batched_nms(found, image.size, settings.nms_iou, _MAX_DETECTIONS)
+            return batched_nms(found, size, settings.nms_iou, _MAX_DETECTIONS)
 
-        def detect(name: str, feature_map: FeatureMap, boxes: Boxes) -> Found:
-            net = self.nets[name]
-            with autocast("cpu", self.precision):
-                moved, scores = net.head(net.neck(feature_map.features), feature_map.to_input(boxes))
-            moved, scores = feature_map.to_image(moved), scores.numpy()
-            if best_only:
-                return Found(moved[scores[:, present].argmax(axis=0)], np.ones(len(present)), present)
-            return nms(candidates([(moved, scores)], MIN_SCORE))
-
-        def refine(found: Found, refiner: Refiner, scene: Scene, passes: int | None) -> Found:
-            boxes, rows = found.boxes.copy(), found.scores >= _MIN_SCORE_TO_REFINE
-            boxes[rows] = refiner.refine(scene, boxes[rows], iterations=passes, independent=True).boxes
-            return found._replace(boxes=boxes)
-
-        with torch.no_grad():
-            for name, net in self.nets.items():
-                feature_map = self.extractor(sample.path, image.size, net.trunk)
-                found = refined = detect(name, feature_map, proposals)
-                yield (name, ""), found
-                for step in UBBR_PASSES:
-                    refined = refine(refined, self.ubbr, ubbr_scene, 1)
-                    yield (name, step), nms(refined)
-                if name == RETRAINED and not best_only:
-                    yield (name, SHIPPED_REFINER), nms(refine(found, self.shipped, shipped_scene, None))
-                    proposed = self.shipped.propose(shipped_scene, settings.proposals, self.shipped.best_method)
-                    found = detect(name, feature_map, proposed.boxes)
-                    yield (name, OWN_PROPOSALS), found
-                    yield (name, OWN_PROPOSALS_REFINED), nms(refine(found, self.shipped, shipped_scene, None))
+        found = nms(candidates([(boxes.numpy(), scores.numpy())], MIN_SCORE))
+        yield "", found
+        voted = vote(torch.from_numpy(found.boxes), boxes, scores[:, found.classes].T)
+        yield "+ box voting", found._replace(boxes=voted.numpy())
+        if self.ubbr:
+            scene, rows = self.ubbr.encode(sample.read_image()), found.scores >= _MIN_SCORE_TO_REFINE
+            for passes in range(1, _UBBR_PASSES + 1):
+                found = found._replace(boxes=found.boxes.copy())
+                found.boxes[rows] = self.ubbr.refine(scene, found.boxes[rows], iterations=1, independent=True).boxes
+                yield f"+ UBBR {passes}", nms(found)
 
 
 def show(rows: list[dict[str, Any]]) -> None:
-    def mean(row: dict[str, Any], measure: str) -> str:
-        return f"{100 * np.mean(list(row[measure].values())):.1f}" if row[measure] else ""
-
     table = (
-        [
-            row["detector"],
-            row["then"],
-            mean(row, "AP"),
-            f"{100 * row['COCO']['AP']:.1f}" if row["COCO"] else "",
-            mean(row, "CorLoc"),
-        ]
+        [row["detector"], row["then"], *(f"{100 * np.mean(list(row[each].values())):.1f}" for each in ("AP", "CorLoc"))]
         for row in rows
     )
-    print_table("In percent", ["detector", "then", "VOC07 mAP", "COCO AP", "CorLoc"], table)
-    print("\n* Not weakly supervised: the shipped refiner has seen VOC's true boxes.")
+    print_table("In percent", ["detector", "then", "VOC07 mAP", "CorLoc"], table)
+    print("\n* Not from labels alone: the shipped refiner has seen VOC's true boxes.")
     plain = [row for row in rows if not row["then"]]
-    cells = (
-        [name, *(" / ".join(f"{100 * row[each].get(name, np.nan):.1f}" for each in ("AP", "CorLoc")) for row in plain)]
-        for name in plain[0]["AP"]
-    )
-    print_table("AP / CorLoc by class", ["class", *(row["detector"] for row in plain)], cells)
+    cells = ([name, *(f"{100 * row['AP'][name]:.1f}" for row in plain)] for name in plain[0]["AP"])
+    print_table("AP by class", ["class", *(row["detector"] for row in plain)], cells)
 
 
 @script.command(__doc__)
 @click.argument("train_data", metavar="TRAIN", type=PATH)
 @click.argument("val_data", metavar="VAL", type=PATH)
-@click.option("--recipe", default="ts2c-voc07", help="The name or file of the detector's recipe.")
-@click.option("--ubbr", default="ubbr-coco60", help="The weights of the one-stage refiner for the '+ UBBR' rows.")
+@click.option("--recipe", default="ts2c-labels-alone", help="The recipe of every detector but the default one.")
+@click.option(
+    "--detector",
+    "names",
+    type=click.Choice(list(DETECTORS)),
+    multiple=True,
+    help="Train and score only this detector. Repeat the option for more.",
+)
+@click.option("--ubbr", default="ubbr-coco60", help="The weights of the refiner for the '+ UBBR' rows, or 'none'.")
 @script.runs_option
 @script.precision_option("32-true", used_for="training and scoring")
 @script.skip_option("VAL")
-@script.limit_option("each dataset for scoring")
+@script.limit_option("VAL")
 @script.out_option("detection.json")
 def main(
     train_data: Path,
     val_data: Path,
     recipe: str,
+    names: tuple[str, ...],
     ubbr: str,
     runs: Path,
     precision: str,
@@ -190,25 +176,23 @@ def main(
     limit: int | None,
     out: Path,
 ) -> None:
-    seen, unseen = read_dataset(train_data)[:limit], read_dataset(val_data)[skip:][:limit]
-    models = train_variants(recipe, runs, ["--data", train_data, "--precision", precision])
-    seen, unseen = (of_known_classes(each, models[TS2C].classes) for each in (seen, unseen))
-    export_bundle(load_checkpoint(ubbr), runs / "ubbr-bundle", overwrite=True)
+    samples, options = read_dataset(val_data)[skip:][:limit], ["--data", train_data, "--precision", precision]
+    chosen = [name for name in DETECTORS if name in names or not names]
+    folders = {name: train_detector(name, recipe, runs, options) for name in reversed(chosen)}
+    refiner = None
+    if ubbr != "none":
+        export_bundle(load_checkpoint(ubbr), runs / "ubbr-bundle", overwrite=True)
+        refiner = Refiner(runs / "ubbr-bundle", threads=1)
     torch.set_num_threads(1)
-    suite = DetectorSuite(models, Refiner(runs / "ubbr-bundle", threads=1), precision)
-    on_val, on_train = suite.detect_all(unseen, best_only=False), suite.detect_all(seen, best_only=True)
-    rows = [
-        {
-            "detector": name,
-            "then": then,
-            "AP": average_precisions(unseen, found),
-            "COCO": coco_precisions(unseen, found) if then not in UBBR_PASSES else {},
-            "CorLoc": corlocs(seen, on_train[name, then]) if (name, then) in on_train else {},
-        }
-        for (name, then), found in on_val.items()
-    ]
-    histories = {name: model.history for name, model in models.items()}
-    save_json(out / "detection.json", {"images": [len(seen), len(unseen)], "runs": histories, "rows": rows})
+    rows, histories = [], {}
+    for name in chosen:
+        model = load_detector(folders[name])
+        runner = Runner(model, "retrained" if name in ("retrained", "default") else "detector", refiner, precision)
+        rows += [
+            {"detector": DETECTORS[name], **row} for row in runner.measure(of_known_classes(samples, model.classes))
+        ]
+        histories[DETECTORS[name]] = model.history
+    save_json(out / "detection.json", {"images": len(samples), "runs": histories, "rows": rows})
     show(rows)
 
 

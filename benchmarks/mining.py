@@ -20,7 +20,6 @@ from typing import Any
 import click
 import numpy as np
 from harness import script
-from harness.models import DETECTOR_WEIGHTS
 from harness.reporting import print_table, save_json
 from PIL import ImageOps
 from tqdm import tqdm
@@ -29,6 +28,7 @@ from runtime import InputError
 from runtime.cli.main import run
 from runtime.cli.options import PATH
 from runtime.datasets import Sample, read_dataset
+from runtime.datasets.saved_proposals import image_key
 from runtime.drawing import draw_boxes
 from runtime.geometry import pairwise_iou, rescale
 from runtime.inputs.images import read_image
@@ -37,10 +37,10 @@ with script.exit_without_extra("bench"):
     import torch
     from matplotlib.figure import Figure
 
-    from training.data.proposals import ProposalSource
     from training.ts2c.checkpoint import DetectorCheckpoint, load_detector
     from training.ts2c.data.feature_maps import FeatureExtractor, FeatureMap
     from training.ts2c.data.labels import LabelledImage
+    from training.ts2c.data.training_proposals import TrainingProposals
     from training.ts2c.mining import mine
     from training.ts2c.pseudo_masks import IGNORED, saliency
     from training.ts2c.stages import Stages
@@ -58,19 +58,21 @@ SAMPLE_IMAGES = {"chelsea.png": "cat", "astronaut.png": "person"}
 class Miner:
     def __init__(self, checkpoint: DetectorCheckpoint, precision: str) -> None:
         if "segmenter" not in checkpoint.parts:
-            raise InputError("this detector was trained with no mining; give one that has a segmentation network")
-        self.checkpoint, self.stages = checkpoint, Stages(checkpoint.recipe, checkpoint.parts, ProposalSource())
+            raise InputError("this detector was trained with no mining; train one with the recipe ts2c-labels-alone")
+        self.checkpoint = checkpoint
         self.extractor = FeatureExtractor(checkpoint.recipe, checkpoint.frozen, precision, torch.device("cpu"))
+        proposals = TrainingProposals(checkpoint.recipe, self.extractor.cache)
+        self.stages = Stages(checkpoint.recipe, checkpoint.parts, proposals, checkpoint.history["images"])
 
     @torch.no_grad()
     def encode(self, path: Path, labels: Iterable[str]) -> tuple[LabelledImage, FeatureMap]:
         present = tuple(index for index, name in enumerate(self.checkpoint.classes) if name in set(labels))
-        labelled = LabelledImage(path, "", read_image(path).size, present)
+        labelled = LabelledImage(path, image_key(path), read_image(path).size, present)
         return labelled, self.extractor(path, labelled.size, self.checkpoint.net(retrained=False).trunk)
 
     def ranked(self, labelled: LabelledImage, feature_map: FeatureMap, names: Iterable[str]) -> dict[str, np.ndarray]:
         """For each named variant, the proposals for each class in the image, best first, as (classes, boxes, 4)."""
-        maps, boxes = self.stages.confidences(labelled, feature_map), self.stages.proposals(labelled)
+        maps, boxes = self.stages.confidences(labelled, feature_map), self.stages.proposals(labelled).boxes
         base = replace(self.checkpoint.recipe.mining, method="tight", context=1.2, top=0.5)
         scores = {
             name: mine(maps, feature_map.to_input(boxes), feature_map.size, replace(base, **VARIANTS[name]))
@@ -127,8 +129,8 @@ def draw_steps(miner: Miner, shown: Sequence[tuple[Path, str]], path: Path) -> N
 @click.argument("annotations", type=PATH)
 @click.option(
     "--checkpoint",
-    default=DETECTOR_WEIGHTS,
-    help="The detector's weights: a training run's folder, a file, or the name of shipped weights.",
+    default="runs/ts2c-labels-alone",
+    help="A detector that was trained with mining: a training run's folder, or its weights.",
 )
 @script.precision_option("32-true", used_for="the backbone (training's own reuses its cached feature maps)")
 @script.limit_option()

@@ -17,7 +17,7 @@ from .geometry import Boxes, Floats, box_sizes, clip
 from .inputs.box_formats import MAX_BOXES, BoxForm
 from .inputs.checks import check_count
 from .inputs.images import ImageLike
-from .pipeline.detect import backbone_features, batched_nms, candidates, score_proposals
+from .pipeline.detect import backbone_features, batched_nms, candidates, score_proposals, weighted
 from .pipeline.scene import Scene
 from .pipeline.self_test import self_test
 from .refiner import Refiner
@@ -104,7 +104,8 @@ class Detector(Session):
             image: As for `Refiner.refine`. A scene must come from this detector's `refiner`.
             min_score: From 0 to 1. Detections that score less are left out.
             top_k: The most detections to return.
-            proposals: (N, 4) boxes to choose among. None takes them from `Refiner.propose`, by "thorough".
+            proposals: (N, 4) boxes to choose among. None takes them from `Refiner.propose`, by "thorough", and
+                then their own scores count towards those of the detections.
             refine: Tighten the detections with `Refiner.refine`.
             box_format: Of the boxes that come back, as are `units`, and of proposals given as plain numbers.
 
@@ -124,15 +125,18 @@ class Detector(Session):
             # Neither needs the other, so with two threads or more, each uses the cores while the other would wait.
             jobs: list[Callable[[], Any]] = [
                 partial(backbone_features, backend, bundle.resizing, scene.image),
-                lambda: refiner.propose(scene, bundle.proposals, refiner.best_method).boxes.astype(np.float64),
+                lambda: refiner.propose(scene, bundle.proposals, refiner.best_method),
             ]
-            features, boxes = backend.in_batches(lambda rows: jobs[rows.start](), len(jobs), 1)
+            features, own = backend.in_batches(lambda rows: jobs[rows.start](), len(jobs), 1)
+            boxes, weights = own.boxes.astype(np.float64), own.scores.clip(0, 1) ** bundle.objectness_weight
         else:
-            features = None
+            features, weights = None, np.ones(len(given), np.float32)
             boxes = clip(given_form.to_pixels(given, scene.size), scene.size)
             given_form.warn_of_units(boxes, scene.size)
-        boxes = boxes[box_sizes(boxes).min(axis=1) > 0]
-        scored = score_proposals(backend, bundle.resizing, scene.image, boxes, features)
+        usable = box_sizes(boxes).min(axis=1) > 0
+        scored = weighted(
+            score_proposals(backend, bundle.resizing, scene.image, boxes[usable], features), weights[usable]
+        )
         found = batched_nms(
             candidates(map(self._checked, scored), float(min_score)), scene.size, bundle.nms_iou, int(top_k)
         )

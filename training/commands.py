@@ -64,7 +64,7 @@ from .data.source import Source
     "--proposals",
     type=PATH,
     metavar="FILE.npz",
-    help="For a detector: candidate boxes from 'tightbox propose', in place of those from Selective Search.",
+    help="For a detector: candidate boxes from 'tightbox propose', in place of those that the recipe names.",
 )
 @click.option(
     "--mined-boxes",
@@ -141,6 +141,7 @@ def train(
     run the same command again.
 
     Fine-tuning ends by measuring its gain over the shipped model on the validation images, and says if there is none.
+    A detector's training ends by reporting what can be measured without boxes.
 
     \b
     Examples:

@@ -148,6 +148,8 @@ class DetectorBundle(AnyBundle):
     nms_iou: float
     proposals: int
     """How many proposals it takes from `Refiner.propose`."""
+    objectness_weight: float
+    """The scores of each of those are multiplied by its own score to this power."""
     int8_trunk: tuple[str, str] | None
     """The file name and SHA-256 of the graph that stands in for "trunk" in int8."""
     backbone: HubFile | None
@@ -308,12 +310,13 @@ def _parse_detector(folder: Path, manifest: dict[str, Any], digest: str) -> AnyB
         raise ValueError("labels must list the names of the classes")
     nms_iou = _number(defaults, "nms_iou", int | float, 0, 1)
     proposals = _number(defaults, "proposals", int, 1, 10**5)
+    weight = _number({"objectness_weight": 0, **defaults}, "objectness_weight", int | float, 0, 10)
     names = ["trunk", "detector", *([INT8_TRUNK] if INT8_TRUNK in manifest["graphs"] else [])]
     resizing, provenance, graphs = _parse_shared(manifest, names)
     int8_trunk = graphs.pop(INT8_TRUNK, None)
     backbone = HubFile(**manifest["backbone"]) if graphs["trunk"][0].endswith(".gaps") else None
     return DetectorBundle(
-        folder, resizing, provenance, graphs, digest, tuple(labels), nms_iou, proposals, int8_trunk, backbone
+        folder, resizing, provenance, graphs, digest, tuple(labels), nms_iou, proposals, weight, int8_trunk, backbone
     )
 
 

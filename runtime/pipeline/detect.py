@@ -59,6 +59,14 @@ def score_proposals(
         yield moved, scores
 
 
+def weighted(scored: Iterable[tuple[Boxes, Floats]], weights: Floats) -> Iterator[tuple[Boxes, Floats]]:
+    """Multiply the scores of each proposal by its weight."""
+    start = 0
+    for boxes, scores in scored:
+        yield boxes, scores * weights[start : start + len(boxes), None]
+        start += len(boxes)
+
+
 def candidates(scored: Iterable[tuple[Boxes, Floats]], min_score: float) -> Found:
     """Each pair of a box and a class that scores well enough."""
     parts, count = [Found(np.zeros((0, 4)), np.zeros(0, np.float32), np.zeros(0, np.intp))], 0

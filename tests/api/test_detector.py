@@ -32,7 +32,10 @@ def recipe(root, tiny_backbone, tmp_path_factory):
     path = tmp_path_factory.mktemp("detector") / "things.yaml"
     path.write_text(
         json.dumps(
-            {"base": str(root / "tests/support/recipes/tiny-detector.yaml"), "model": {"trunk": str(tiny_backbone)}}
+            {
+                "base": str(root / "tests/support/recipes/tiny-default-detector.yaml"),
+                "model": {"trunk": str(tiny_backbone)},
+            }
         )
     )
     return path
@@ -43,6 +46,7 @@ def run(tightbox, recipe, things):
     out = recipe.with_suffix("")
     done = tightbox("train", recipe, "--data", things[0], "--out", out, "--mined-boxes", out / "boxes.json")
     assert done.stdout == f"{out}/model.safetensors\n"
+    assert "held-out AP" in done.stderr
     return out
 
 
@@ -243,8 +247,9 @@ def test_the_command(tightbox, bundle, detector, drawn, unseen, tmp_path):
 
 
 def test_real_engines_build_and_serve_it_on_a_fake_of_tensorrts_runtime(
-    tightbox, bundle, detector, drawn, fake_cuda, monkeypatch, tmp_path
+    tightbox, trained, drawn, fake_cuda, monkeypatch, tmp_path
 ):
+    bundle, detector = trained, Detector(trained, precision="fp32")
     paths = tightbox("build", bundle, "--precision", "fp32", "--sm", 89, "--out", tmp_path).stdout.split()
     assert paths[:3] == [str(tmp_path / f"{graph}.fp32.engine") for graph in ("trunk", "detector", "encoder")]
     fakes = install_fake_tensorrt(monkeypatch, fake_cuda, detector.bundle, detector.refiner.bundle)
@@ -264,8 +269,17 @@ def test_real_engines_build_and_serve_it_on_a_fake_of_tensorrts_runtime(
         self_test(on_fakes.bundle, on_fakes._backend)
 
 
-def test_the_fp16_graphs_keep_boxes_and_scores(detector, drawn):
-    answers = []
+def test_the_objectness_of_its_own_proposals_counts_towards_the_scores(trained, drawn):
+    detector = Detector(trained)
+    proposals = detector.refiner.propose(drawn[0], 50, "thorough")
+    best = detector.detect(drawn[0], top_k=1)
+    alone = [detector.detect(drawn[0], 0, top_k=1, proposals=[box]).scores.sum() for box in proposals.boxes[:10]]
+    assert best.scores[0] == pytest.approx(max(alone * proposals.scores[:10] ** 0.5), abs=1e-3)
+
+
+@pytest.mark.parametrize("which", ["bundle", "trained"])
+def test_the_fp16_graphs_keep_boxes_and_scores(request, which, drawn):
+    detector, answers = Detector(request.getfixturevalue(which)), []
     for precision in ("fp32", "fp16"):
         trunk, head = (
             onnxruntime.InferenceSession(rewrite(detector.bundle.read_graph(name), precision).SerializeToString())
@@ -298,24 +312,26 @@ def test_the_speed_benchmark(run_benchmark, bundle, root, unseen):
     assert all(row["lowest"] <= row["speed_up"] <= row["highest"] for row in rows)
 
 
-def test_the_mining_benchmark(run_benchmark, run, unseen, tmp_path):
+def test_the_mining_benchmark(run_benchmark, root, tiny_backbone, things, unseen, tmp_path):
+    changes = f"model.trunk={tiny_backbone}", "detector.steps=1", "retrain.steps=0"
+    options = ["--data", things[0], "--out", run := tmp_path / "run", *(f"--set={each}" for each in changes)]
+    train.main(list(map(str, [root / "tests/support/recipes/tiny-detector.yaml", *options])), standalone_mode=False)
     recall = run_benchmark("mining", unseen, "--checkpoint", run, "--limit", 8)["recall"]
     assert recall["context 1.2, top 50%"][0] > 0.7
     assert Image.open(tmp_path / "mining.jpg").width > 900
 
 
-def test_the_detection_benchmark(run_benchmark, recipe, things, unseen, root, tmp_path, monkeypatch):
+def test_the_detection_benchmark(run_benchmark, tiny_backbone, unseen, root, tmp_path, monkeypatch):
     def in_this_process(name, out, options):
-        with one_at_a_time:
-            train.main(list(map(str, [name, "--out", out, *options])), standalone_mode=False)
+        short = f"--set=model.trunk={tiny_backbone}", "--set=model.projection=12", "--steps=3"
+        train.main(list(map(str, [name, "--out", out, *options, *short])), standalone_mode=False)
         return out
 
-    one_at_a_time = threading.Lock()
     monkeypatch.syspath_prepend(root / "benchmarks")
     monkeypatch.setattr("harness.training_runs.train", in_this_process)
-    (tmp_path / "short.yaml").write_text(json.dumps({"base": str(recipe), "train": {"steps": 3}}))
-    options = "--recipe", tmp_path / "short.yaml", "--ubbr", root / "tests/stored/v1/model.safetensors", "--limit", 3
-    results = run_benchmark("detection", things[1], unseen, *options, "--runs", tmp_path / "runs")
-    assert len(results["rows"]) == 6 * 4 + 3
+    recipe, ubbr = root / "tests/support/recipes/tiny-detector.yaml", root / "tests/stored/v1/model.safetensors"
+    options = "--recipe", recipe, "--ubbr", ubbr, "--limit", 3, "--runs", tmp_path / "runs"
+    results = run_benchmark("detection", unseen, unseen, *options)
+    assert len(results["rows"]) == 6 * 5
     assert {each["detector"]["steps"] for each in results["runs"].values()} == {3}
-    assert "segmenter" not in results["runs"]["OICR"]
+    assert "segmenter" not in results["runs"]["OICR alone"]

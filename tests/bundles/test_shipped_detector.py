@@ -26,7 +26,7 @@ def test_the_bundle_agrees_with_the_weights_and_their_recipe(photo, rough):
     checkpoint = load_detector("ts2c-voc07", str(BUNDLE.backbone.cached_path.parent))
     assert checkpoint.recipe == load_recipe("ts2c-voc07")
     assert (BUNDLE.labels, BUNDLE.resizing) == (checkpoint.classes, checkpoint.resizing)
-    assert {"nms_iou": BUNDLE.nms_iou, "proposals": BUNDLE.proposals} == asdict(checkpoint.recipe.detect)
+    assert asdict(checkpoint.recipe.detect).items() <= vars(BUNDLE).items()
     reference, shipped = torch_detector("ts2c-voc07", checkpoint, threads=1), Detector(threads=1, precision="fp32")
     cases = [(Image.fromarray(photo), rough)]
     box_error, score_error = detector_differences(reference._backend, shipped._backend, BUNDLE.resizing, cases)

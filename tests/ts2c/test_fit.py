@@ -14,12 +14,13 @@ from runtime import Detector, InputError, Refiner
 from runtime.datasets import SavedProposals
 from runtime.datasets.saved_proposals import image_key
 from training.commands import train
-from training.data import disk_cache, selective_search
+from training.data import disk_cache
 from training.data.source import Source
 from training.engine import resume
 from training.engine.tensor_files import read_tensors
 from training.recipes.loader import load_recipe
 from training.ts2c.checkpoint import load_detector
+from training.ts2c.data import training_proposals
 from training.ts2c.fit import fit_detector
 from training.ts2c.model.backbones import Vgg
 from training.ts2c.stages import Stages
@@ -54,8 +55,8 @@ def assert_same_weights(*files):
 
 
 def test_no_true_box_reaches_training(fit, few, plain, tmp_path, monkeypatch):
-    shipped = load_recipe("ts2c-voc07")
-    assert (shipped.data.proposals, shipped.model.trunk) == ("selective-search", "facebook/dinov2-small")
+    shipped = load_recipe("ts2c-labels-alone")
+    assert (shipped.data.proposals, shipped.model.trunk) == ("regions", "facebook/dinov2-small")
     for refiner in (Refiner, UBBR):
         monkeypatch.setattr(refiner, "__init__", lambda *_, **__: pytest.fail("a refiner was made"))
     document = json.loads(few[1].read_text())
@@ -83,6 +84,31 @@ def test_a_run_stopped_in_any_stage_resumes_to_the_same_weights(fit, plain, tmp_
     assert len(calls) == (7 + 8 if stage in ("mask", "pools", "best_boxes") else 1 + 20)
     fit(tmp_path)
     assert len(calls) in (15, 21)
+
+
+def test_the_default_recipe_resumes_and_names_its_refiner(root, tiny_backbone, few, tmp_path, monkeypatch):
+    changes = [f"model.trunk={tiny_backbone}", "train.steps=4"]
+    recipe = load_recipe(root / "tests/support/recipes/tiny-default-detector.yaml", changes)
+    whole = fit_detector(recipe, [Source(few[0])], tmp_path / "whole")
+    assert load_detector(whole).history["proposals"].startswith("refiner ")
+    real, calls = Stages.classify_proposals, []
+
+    def stopping(*arguments):
+        calls.append(None)
+        if len(calls) == 5:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    monkeypatch.setattr(resume, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(Stages, "classify_proposals", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        fit_detector(recipe, [Source(few[0])], tmp_path / "stopped")
+    assert_same_weights(whole, fit_detector(recipe, [Source(few[0])], tmp_path / "stopped"))
+
+
+def test_the_pooled_head_still_trains_on_selective_search(fit, tmp_path):
+    checkpoint = load_detector(fit(tmp_path, "model.head=pooled", "data.proposals=selective-search"))
+    assert (checkpoint.history["proposals"], checkpoint.history["retrained"]["steps"]) == ("selective-search", 10)
 
 
 def test_another_runs_folder_is_refused_and_kept(fit, plain, things, root, tmp_path):
@@ -124,8 +150,8 @@ def test_saved_proposals_are_recorded_and_a_time_budget_ends_each_stage(fit, few
 
 
 def test_a_run_reads_each_images_proposals_once_and_does_not_hash_it_for_them(fit, plain, tmp_path, monkeypatch):
-    read, reads = selective_search.disk_cached, []
-    monkeypatch.setattr(selective_search, "disk_cached", lambda *args: reads.append(args[1]) or read(*args))
+    read, reads = training_proposals.disk_cached, []
+    monkeypatch.setattr(training_proposals, "disk_cached", lambda *args: reads.append(args[1]) or read(*args))
     monkeypatch.setattr(disk_cache, "image_key", lambda path: pytest.fail(f"{path} was hashed again"))
     assert_same_weights(plain, fit(tmp_path))
     assert len(reads) == len(set(reads)) == 8
@@ -133,7 +159,7 @@ def test_a_run_reads_each_images_proposals_once_and_does_not_hash_it_for_them(fi
 
 def test_a_small_set_gets_fewer_steps():
     recipe = load_recipe("ts2c-voc07")
-    assert [recipe.train.steps_for(recipe.retrain.steps, images) for images in (20, 500, 2500)] == [600, 2500, 8000]
+    assert [recipe.train.steps_for(recipe.retrain.steps, images) for images in (20, 500, 2500)] == [600, 2500, 4000]
 
 
 def test_the_papers_recipe_has_its_backbone_and_schedule():

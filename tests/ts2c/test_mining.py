@@ -11,7 +11,7 @@ from training.ops.roi_align import FrozenPool
 from training.recipes.ts2c_schema import MaskRecipe, MiningRecipe, OicrRecipe
 from training.ts2c.losses import PseudoBoxes, assign, choose_pseudo_boxes, class_loss, weak_losses
 from training.ts2c.mining import LEVELS, fill_holes, mine, purity_and_surround
-from training.ts2c.model.networks import BoxPredictions
+from training.ts2c.model.predictions import BoxPredictions
 from training.ts2c.pseudo_masks import IGNORED, activation_maps, pseudo_mask, saliency
 
 

@@ -14,13 +14,18 @@ from runtime.geometry import Boxes, rescale
 from .disk_cache import Arrays, disk_cached
 
 
-def search(image: Image.Image) -> NDArray[np.int16]:
-    """Run OpenCV's fast mode. Returns (N, 4) xywh boxes, which it ranks partly at random."""
+def require_contrib() -> None:
+    """Selective Search and superpixels are among OpenCV's contrib modules."""
     if not hasattr(cv2, "ximgproc"):
         raise InputError(
             "this OpenCV has no Selective Search; uninstall every opencv package, then run: "
             "pip install opencv-contrib-python-headless"
         )
+
+
+def search(image: Image.Image) -> NDArray[np.int16]:
+    """Run OpenCV's fast mode. Returns (N, 4) xywh boxes, which it ranks partly at random."""
+    require_contrib()
     searcher = cv2.ximgproc.segmentation.createSelectiveSearchSegmentation()
     searcher.setBaseImage(np.asarray(image)[..., ::-1].copy())
     searcher.switchToSelectiveSearchFast()

@@ -1,45 +1,16 @@
-# TS²C on a frozen DINOv2, small enough to train on two CPU cores. The settings were chosen on VOC's tuning images.
-task: detect
+# The default detector. The shipped refiner, which learnt from boxes, proposes objects, and the labels teach their classes.
+base: ts2c-labels-alone
 model:
-  trunk: facebook/dinov2-small
-  short_side: 336
-  max_side: 560
-  map_width: 96
-  dilation: 0
-  projection: 96
-  bin_width: 8
-  roi_size: 7
-  context: 1.4
-  head_width: 256
-  dropout: 0
-train:
-  optimizer: adamw
-  schedule: cosine
-  weight_decay: 0.05
-  warmup_steps: 50
-  batch_size: 2
-  epochs: 10 # This limit shortens only runs on small datasets, which gain nothing from more steps.
-classifier:
-  steps: 5000
-  lr: 2.0e-3
-  top: 0.2
-masks:
-  foreground: 0.4
-  background: 0.4
-segmenter:
-  steps: 2500
-  lr: 2.0e-3
+  quality_weight: 0.5
+data:
+  proposals: refiner
 mining:
-  spread: true
+  method: none
 detector:
-  steps: 4000
-  lr: 2.0e-3
-  heads_lr: 1
-  proposals: 150
-  say: 30
+  method: objectness
+  lr: 1.0e-2
+  proposals: 60
 retrain:
-  steps: 8000
-  lr: 2.0e-3
-  ignore_iou: 0.1
-  runners_up: 0.5
-  proposals: 128
+  vote: false
+detect:
+  nms_iou: 0.4

@@ -5,16 +5,24 @@ The defaults are the TS²C paper's.
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationInfo, field_validator
 from pydantic.dataclasses import dataclass
 
 from .fields import CHECKED, Fraction, NonNegative, Positive, RandomSeed, SideLength, check_side_lengths
 
 VGG16 = "vgg16"
-SELECTIVE_SEARCH = "selective-search"
+SELECTIVE_SEARCH, REGIONS, REFINER = "selective-search", "regions", "refiner"
 _MIN_STEPS = 600
+_CONFLICTS_WITH_OBJECTNESS = (
+    ("model.head", "pooled"),
+    ("data.proposals", SELECTIVE_SEARCH),
+    ("data.proposals", REGIONS),
+    ("mining.method", "tight"),
+    ("mining.method", "purity"),
+    ("retrain.steps", 0),
+)
 
 # Checkpoints store every field, so changing a default is safe. An older checkpoint lacks a new field, so a new field's
 # default must give the behaviour from before it was added.
@@ -33,9 +41,13 @@ class ModelRecipe:
     context: Annotated[float, Field(ge=1, le=8)] = 1.0
     head_width: PositiveInt = 4096
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    head: Literal["pooled", "contrast"] = "pooled"
+    quality_weight: Positive = 1.0
 
     def __post_init__(self) -> None:
         check_side_lengths(self.short_side, self.max_side)
+        if self.head == "contrast" and not self.frozen:
+            raise ValueError("the contrast head needs a frozen backbone; set model.head to pooled")
 
     @property
     def frozen(self) -> bool:
@@ -86,6 +98,7 @@ class OicrRecipe(StageRecipe):
     first_weight: Positive = 1.0
     regress: bool = False
     say: NonNegative = 0.0
+    method: Literal["oicr", "objectness"] = "oicr"
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -95,6 +108,7 @@ class RetrainRecipe:
     proposals: PositiveInt = 64
     ignore_iou: Fraction = 0.1
     runners_up: Fraction = 1.0
+    vote: bool = False
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -122,6 +136,7 @@ class DetectDefaults:
 
     nms_iou: Fraction = 0.3
     proposals: Annotated[int, Field(ge=1, le=100_000)] = 300
+    objectness_weight: Annotated[float, Field(ge=0, le=10)] = 0.0
 
 
 @dataclass(frozen=True, config=CHECKED)
@@ -138,3 +153,21 @@ class DetectorRecipe:
     detector: OicrRecipe = Field(default_factory=OicrRecipe)
     retrain: RetrainRecipe = Field(default_factory=RetrainRecipe)
     detect: DetectDefaults = Field(default_factory=DetectDefaults)
+
+    @field_validator("data", "detector", "retrain")
+    @classmethod
+    def _agrees_with_earlier_sections(cls, section: Any, info: ValidationInfo) -> Any:
+        sections = info.data | {str(info.field_name): section}
+
+        def is_set(setting: str, *values: object) -> bool:
+            name, _, key = setting.partition(".")
+            return getattr(sections.get(name), key, None) in values
+
+        if is_set("data.proposals", REGIONS) and is_set("model.trunk", VGG16):
+            raise ValueError(f"{REGIONS} need a frozen backbone; set data.proposals to {SELECTIVE_SEARCH}")
+        for setting, value in _CONFLICTS_WITH_OBJECTNESS if is_set("detector.method", "objectness") else ():
+            if is_set(setting, value):
+                raise ValueError(
+                    f"objectness cannot train with {setting}={value}; start from the recipe ts2c-labels-alone"
+                )
+        return section

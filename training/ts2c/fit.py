@@ -17,17 +17,19 @@ from tqdm import tqdm
 from runtime.system.cpus import usable_cpus
 from runtime.system.ordered_map import ordered_map
 
-from ..data.proposals import ProposalSource
 from ..data.source import Source
 from ..engine.hardware import Hardware
 from ..engine.tensor_files import WEIGHTS_FILE
-from ..recipes.ts2c_schema import SELECTIVE_SEARCH, DetectorRecipe
+from ..recipes.ts2c_schema import REGIONS, SELECTIVE_SEARCH, DetectorRecipe
+from . import report
 from .checkpoint import PARTS, DetectorCheckpoint, save_detector
 from .data.feature_maps import FeatureExtractor, FeatureMap
 from .data.labels import LabelledImage, read_labels
+from .data.training_proposals import TrainingProposals
 from .losses import PseudoBoxes
 from .mined_boxes import write_coco
 from .model.backbones import Dino
+from .model.contrast_heads import ClassHead
 from .model.roi_features import Projection
 from .run_folder import RunFolder, StageOutput
 from .stages import Pools, Stages
@@ -35,6 +37,7 @@ from .training_loop import Losses, TrainingLoop
 
 logger = logging.getLogger("tightbox.training")
 _PROJECTION_IMAGES = 100  # The PCA projection is fitted on at most this many images.
+_LINEAR_LR_FACTOR = 5  # The retrained detector's linear classifier learns faster than its other layers.
 
 
 def fit_detector(
@@ -58,6 +61,7 @@ def fit_detector(
         if recipe.retrain.steps:
             run.retrain(best)
     save_detector(run.model, out / WEIGHTS_FILE)
+    run.report()
     return out / WEIGHTS_FILE
 
 
@@ -69,32 +73,37 @@ class _Run:
         torch.set_num_threads(min(usable_cpus(), torch.get_num_threads()))
         self.dataset = dataset = read_labels(sources, recipe.data.classes, recipe.data.exclude_classes)
         self.recipe, self.images = recipe, dataset.images
-        proposals = ProposalSource(recipe.data.proposals, recipe.train.seed)
         frozen = Dino(recipe.model.trunk) if recipe.model.frozen else None
+        self.extractor = FeatureExtractor(recipe, frozen, precision, self.fabric.device)
+        proposals = TrainingProposals(recipe, self.extractor.cache)
         self.folder = RunFolder(out, recipe, dataset, [frozen and frozen.digest, proposals.name])
         history = {"images": len(self.images), "proposals": proposals.name}
         self.model = DetectorCheckpoint(recipe, frozen, dataset.classes, nn.ModuleDict(), history)
-        self.stages = Stages(recipe, self.model.parts, proposals)
-        self.extractor = FeatureExtractor(recipe, frozen, precision, self.fabric.device)
+        self.stages = Stages(recipe, self.model.parts, proposals, len(self.images))
         self.uses_mining = recipe.mining.method != "none"
         self.schedules: dict[str, Any] = dict(
             zip(PARTS, (recipe.classifier, recipe.segmenter, recipe.detector, recipe.retrain), strict=True)
         )
 
     def prepare(self) -> None:
-        """Fill the caches of proposals and feature maps."""
+        """Fill the caches of feature maps and proposals."""
         logger.info("Training on %d images of %d classes.", len(self.images), len(self.dataset.classes))
-        if self.model.history["proposals"] != SELECTIVE_SEARCH:
+        if self.model.history["proposals"] not in (SELECTIVE_SEARCH, REGIONS):
             logger.info("These proposals come from a refiner, which has seen true boxes of its own classes.")
-        for _ in self._progress("Proposals", ordered_map(self.stages.proposals, self.images, usable_cpus())):
-            pass
         if self.recipe.model.frozen:
             for image in self._progress("Features", self.images):
                 self._feature_map(image)
+        for _ in self._progress("Proposals", ordered_map(self.stages.proposals, self.images, usable_cpus())):
+            pass
 
     def train_branches_in_turn(self) -> None:
         """On a frozen backbone no branch changes another's input, so each can finish before the next begins."""
         stages, feature_map = self.stages, self._feature_map
+        if self.recipe.detector.method == "objectness":
+            self._train(
+                "detector", lambda image, rng: stages.classify_proposals(image, feature_map(image, rng=rng), rng)
+            )
+            return
         pools = {}
         if self.uses_mining:
             self._train("classifier", lambda image, _: stages.classify(image, feature_map(image)))
@@ -130,6 +139,14 @@ class _Run:
 
         self._train("retrained", losses)
 
+    def report(self) -> None:
+        """Log what can be measured without boxes."""
+        name, classes = "retrained" if self.recipe.retrain.steps else "detector", self.dataset.classes
+        images = report.sample(self.images)
+        with self.fabric.autocast():
+            seen = [self.stages.observe(image, self._feature_map(image, name), name) for image in images]
+        logger.info("%s", report.describe(report.measure(seen, classes), len(images)))
+
     def _feature_map(self, image: LabelledImage, net: str = "", rng: np.random.Generator | None = None) -> FeatureMap:
         """`net` names the detector whose backbone to run, if the backbone is not frozen."""
         return self.extractor(image.path, image.size, self.stages.net(net).trunk if net else None, rng)
@@ -142,13 +159,15 @@ class _Run:
         pretrained = fresh and recipe.train.init == "imagenet"
         parts = nn.ModuleDict({each: self.model.new_part(each, pretrained) for each in (*trained_with, name)})
         self.model.parts.update(dict(parts.to(self.fabric.device).items()))
-        for module in parts.modules():
-            if fresh and isinstance(module, Projection):
+        for module in (each for part in parts.values() for each in part.children()):
+            if fresh and isinstance(module, Projection | ClassHead):
                 some_images = self.images[:: math.ceil(len(self.images) / _PROJECTION_IMAGES)]
                 module.fit(self._feature_map(image).features for image in some_images)
 
         def learning_rate(parameter: str) -> float:
             rate: float = self.schedules[parameter.partition(".")[0]].lr
+            if parameter.startswith("retrained.head.linear"):
+                return rate * _LINEAR_LR_FACTOR
             return rate * (recipe.detector.heads_lr if parameter.startswith("detector.head.classifiers") else 1)
 
         def run() -> StageOutput:

@@ -11,7 +11,7 @@ from torchvision.ops import box_iou
 
 from ..ops.losses import smooth_l1_loss
 from ..recipes.ts2c_schema import OicrRecipe
-from .model.networks import BoxPredictions
+from .model.predictions import BoxPredictions
 
 _FOREGROUND_IOU = 0.5
 

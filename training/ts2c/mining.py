@@ -12,13 +12,14 @@ from ..recipes.ts2c_schema import MiningRecipe
 
 LEVELS = 32
 """Confidences are ranked in a histogram of this many levels, so a surround's score is exact to within one level."""
-_MAP_SIDE = 128  # Maps are resized to this many cells on their longer side, whatever the image's size.
+_UPSAMPLING, _MAX_MAP_SIDE = 3, 128  # Maps are enlarged, so that a box's ring can be thinner than a cell.
 _SHARPNESS = 10.0
 
 
 def mine(maps: Tensor, boxes: Tensor, size: Size, recipe: MiningRecipe) -> Tensor:
     """(K, N): each box's objectness on each of K confidence maps. Both cover an image of `size`."""
-    width, height = (max(1, round(side * _MAP_SIDE / max(size))) for side in size)
+    map_side = min(_MAX_MAP_SIDE, _UPSAMPLING * max(maps.shape[1:]))
+    width, height = (max(1, round(side * map_side / max(size))) for side in size)
     maps = functional.interpolate(maps[None].float(), (height, width), mode="bilinear")[0]
     cells = boxes * boxes.new_tensor([width / size[0], height / size[1]] * 2)
     scores = [purity_and_surround(each, cells, recipe.context, recipe.top) for each in maps]

@@ -10,20 +10,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import nms
+from torchvision.ops import box_area
 
-from ..data.proposals import ProposalSource
 from ..recipes.ts2c_schema import DetectorRecipe
+from .best_boxes import best_boxes
 from .data.feature_maps import FeatureMap
 from .data.labels import LabelledImage
+from .data.training_proposals import ScoredProposals, TrainingProposals
 from .losses import PseudoBoxes, Targets, assign, box_loss, class_loss, weak_losses
 from .mining import fill_holes, mine
-from .model.networks import DetectionNet
+from .model.contrast_heads import ClassHead, OicrHead, QualityHead
+from .model.networks import BoxHead, DetectionNet
+from .model.predictions import QualityPredictions
 from .pseudo_masks import IGNORED, activation_maps, pseudo_mask, saliency
+from .quality_losses import WEIGHT_PENALTY, draw_near, fit_losses, jittered, label_loss
+from .report import Observation, likeliest_rows
 
 _FOREGROUND_FRACTION = 0.25  # Of Fast R-CNN's proposals in a step.
-_NMS_IOU = 0.3
-_MAX_INSIDE = 0.5  # Two boxes are nested if they share this fraction of the smaller one.
 _MAX_CACHED_IMAGES = 4096  # Proposals of this many images stay in memory: 32 KB for an image that has 2,000.
 
 
@@ -38,15 +41,11 @@ class Pools(NamedTuple):
 class Stages:
     """The methods are in the order in which training uses them. Those that train return their losses by name."""
 
-    def __init__(self, recipe: DetectorRecipe, parts: nn.ModuleDict, source: ProposalSource) -> None:
-        self.recipe, self.parts = recipe, parts
-
-        @lru_cache(maxsize=_MAX_CACHED_IMAGES)
-        def proposals(image: LabelledImage) -> Tensor:
-            """(N, 4) in the image's pixels. The tensor is shared between calls, so do not change it in place."""
-            return torch.from_numpy(source(image.path, image.size, known_key=image.key))
-
-        self.proposals = proposals
+    def __init__(self, recipe: DetectorRecipe, parts: nn.ModuleDict, source: TrainingProposals, images: int) -> None:
+        """`images` is the size of the training set."""
+        self.recipe, self.parts, self._penalty = recipe, parts, WEIGHT_PENALTY / images
+        self.proposals = lru_cache(maxsize=_MAX_CACHED_IMAGES)(source)
+        """An image's proposals. The tensors are shared between calls, so do not change them in place."""
 
     def classify(self, image: LabelledImage, feature_map: FeatureMap) -> dict[str, Tensor]:
         """The classifier's loss. A class's logit is the mean of the highest `classifier.top` fraction of its map."""
@@ -79,7 +78,7 @@ class Stages:
         return fill_holes(maps, feature_map.features[0]) if self.recipe.mining.spread else maps
 
     def pools(self, image: LabelledImage, feature_map: FeatureMap) -> Pools:
-        boxes = self.proposals(image)
+        boxes = self.proposals(image).boxes
         if not image.present:
             return Pools(torch.zeros(0, 0, 4), torch.zeros(0, 0))
         scores = mine(
@@ -92,7 +91,7 @@ class Stages:
         self, image: LabelledImage, feature_map: FeatureMap, pools: Pools | None, rng: np.random.Generator
     ) -> dict[str, Tensor]:
         """The OICR detector's losses, on the pools plus random proposals. Without pools, all are drawn at random."""
-        recipe, boxes, count = self.recipe.detector, self.proposals(image), len(image.present)
+        recipe, boxes, count = self.recipe.detector, self.proposals(image).boxes, len(image.present)
         drawn = recipe.proposals + (count * self.recipe.mining.pool if pools is None else 0)
         boxes = boxes[rng.permutation(len(boxes))[:drawn]]
         bonus = torch.zeros(count, len(boxes))
@@ -101,29 +100,45 @@ class Stages:
             pooled = rows[: pools.scores.numel()].view_as(pools.scores)
             bonus = torch.full((count, len(boxes)), -torch.inf).scatter_(1, pooled, pools.scores * recipe.say)
         net, boxes = self.net("detector"), feature_map.to_input(boxes)
+        assert isinstance(net.head, BoxHead | OicrHead)
         predictions = net.head.predict(net.neck(feature_map.features), boxes)
         return weak_losses(predictions, boxes, _present(image, feature_map), bonus.to(boxes.device), recipe)
 
+    def classify_proposals(
+        self, image: LabelledImage, feature_map: FeatureMap, rng: np.random.Generator
+    ) -> dict[str, Tensor]:
+        """The detector's losses when the proposals' objectness takes the place of mining and of OICR."""
+        head = self.net("detector").head
+        assert isinstance(head, ClassHead)
+        proposals = self.proposals(image)
+        rows = _likeliest(proposals, self.recipe.detector.proposals, rng)
+        logits = head.linear(head.pooled(feature_map.features, feature_map.to_input(proposals.boxes[rows])).descriptors)
+        loss = label_loss(logits, proposals.objectness[rows].to(logits.device), _present(image, feature_map))
+        return {"labels": loss, "weights": head.linear.squared_weights() * self._penalty}
+
     @torch.no_grad()
+    def detections(
+        self, image: LabelledImage, feature_map: FeatureMap, name: str, objectness_weight: float
+    ) -> tuple[Tensor, Tensor]:
+        """Where the detector `name` moves each proposal, in the image's pixels, and its (N, classes) scores."""
+        net, proposals = self.net(name), self.proposals(image)
+        moved, scores = net.head(net.neck(feature_map.features), feature_map.to_input(proposals.boxes))
+        weights = proposals.objectness[:, None] ** objectness_weight
+        return torch.from_numpy(feature_map.to_image(moved)), scores.float().cpu() * weights
+
     def best_boxes(self, image: LabelledImage, feature_map: FeatureMap) -> PseudoBoxes:
         """The detector's best box for each class in the image, and others that score nearly as well elsewhere."""
-        net = self.net("detector")
-        moved, scores = net.head(net.neck(feature_map.features), feature_map.to_input(self.proposals(image)))
-        boxes, scores = torch.from_numpy(feature_map.to_image(moved)), scores.cpu()
-        rows: list[int] = []
-        classes: list[int] = []
-        for number in image.present:
-            column = scores[:, number]
-            near = torch.where(column >= column.max() * self.recipe.retrain.runners_up)[0]
-            found = _without_nested(boxes, near[nms(boxes[near], column[near], _NMS_IOU)].tolist())
-            rows, classes = rows + found, classes + [number] * len(found)
-        return PseudoBoxes(boxes[rows], torch.tensor(classes, dtype=torch.long), scores[rows, classes])
+        return best_boxes(*self.detections(image, feature_map, "detector", 1), image.present, self.recipe.retrain)
 
     def retrain(
         self, image: LabelledImage, feature_map: FeatureMap, best: PseudoBoxes, rng: np.random.Generator
     ) -> dict[str, Tensor]:
-        """Fast R-CNN's losses, with the OICR detector's `best` boxes as the truth."""
-        recipe, boxes = self.recipe.retrain, torch.cat([best.boxes, self.proposals(image)])
+        """The retrained detector's losses, with the first detector's `best` boxes as the truth."""
+        head = self.net("retrained").head
+        if isinstance(head, QualityHead):
+            return self._retrain_quality(head, image, feature_map, best, rng)
+        assert isinstance(head, BoxHead)
+        recipe, boxes = self.recipe.retrain, torch.cat([best.boxes, self.proposals(image).boxes])
         labels, weights, target_boxes = assign(
             boxes, best._replace(weights=torch.ones_like(best.weights)), recipe.ignore_iou
         )
@@ -134,9 +149,48 @@ class Stages:
         rows = np.hstack([foreground, background])[: recipe.proposals]
         net, boxes, device = self.net("retrained"), feature_map.to_input(boxes[rows]), feature_map.features.device
         targets = Targets(labels[rows].to(device), weights[rows].to(device), feature_map.to_input(target_boxes[rows]))
-        logits, _, deltas = net.head.predict(net.neck(feature_map.features), boxes)
+        logits, _, deltas = head.predict(net.neck(feature_map.features), boxes)
         assert deltas is not None
         return {"classes": class_loss(logits[:, 0], targets), "boxes": box_loss(deltas, boxes, targets)}
+
+    def _retrain_quality(
+        self,
+        head: QualityHead,
+        image: LabelledImage,
+        feature_map: FeatureMap,
+        best: PseudoBoxes,
+        rng: np.random.Generator,
+    ) -> dict[str, Tensor]:
+        """Boxes near the `best` teach the fit. The labels teach the classes, through the proposals that fit well."""
+        proposals, count, device = self.proposals(image), self.recipe.retrain.proposals, feature_map.features.device
+        copies = jittered(best.boxes, rng).clamp(min=0).minimum(torch.tensor(image.size * 2))
+        boxes = torch.cat([proposals.boxes, copies[(copies[:, 2:] > copies[:, :2]).all(dim=1)]])
+        near = draw_near(boxes, best.boxes, count, rng)
+        rows, places = torch.cat([near, _likeliest(proposals, count, rng)]).unique(return_inverse=True)
+        boxes, near, rows = feature_map.to_input(boxes[rows]), places[: len(near)], rows[rows < len(proposals.boxes)]
+        predictions = head.predict(feature_map.features, boxes)
+        # The rows are sorted, so the proposals come before the copies.
+        objectness = predictions.quality_logits[: len(rows), 0].detach().sigmoid()
+        if self.recipe.detector.method == "objectness":
+            objectness = proposals.objectness[rows].to(device)
+        loss = label_loss(predictions.class_logits[: len(rows)], objectness, _present(image, feature_map))
+        truth = PseudoBoxes(feature_map.to_input(best.boxes), best.classes.to(device), best.weights.to(device))
+        fit = fit_losses(QualityPredictions(*(each[near] for each in predictions)), boxes[near], truth)
+        return {"labels": loss, "weights": head.linear.squared_weights() * self._penalty, **fit}
+
+    @torch.no_grad()
+    def observe(self, image: LabelledImage, feature_map: FeatureMap, name: str) -> Observation:
+        """What the report needs to know of the detector `name` on this image."""
+        boxes, scores = self.detections(image, feature_map, name, self.recipe.detect.objectness_weight)
+        best, head, proposals = scores.max(dim=0), self.net(name).head, self.proposals(image)
+        coverage = box_area(boxes[best.indices]) / math.prod(image.size)
+        labels = torch.zeros(len(coverage), dtype=torch.bool).index_fill_(0, _present(image, feature_map).cpu(), True)
+        rows, objectness = likeliest_rows(proposals.objectness)
+        descriptors = None
+        if self.recipe.detector.method == "objectness" and isinstance(head, ClassHead):
+            pooled = head.pooled(feature_map.features, feature_map.to_input(proposals.boxes[rows]))
+            descriptors = pooled.descriptors.float().cpu()
+        return Observation(labels, best.values, coverage, descriptors, objectness)
 
     def net(self, name: str) -> DetectionNet:
         net = self.parts[name]
@@ -148,13 +202,7 @@ def _present(image: LabelledImage, feature_map: FeatureMap) -> Tensor:
     return torch.tensor(image.present, dtype=torch.long, device=feature_map.features.device)
 
 
-def _without_nested(boxes: Tensor, rows: list[int]) -> list[int]:
-    """Of `rows`, best first, drop a box that is nested with a better one: it is a part of that object, or a group."""
-    kept = rows[:1]
-    for row in rows[1:]:
-        box, better = boxes[row], boxes[kept]
-        shared = (torch.minimum(box[2:], better[:, 2:]) - torch.maximum(box[:2], better[:, :2])).clamp(min=0).prod(1)
-        smaller = torch.minimum((box[2:] - box[:2]).prod(), (better[:, 2:] - better[:, :2]).prod(1))
-        if (shared < _MAX_INSIDE * smaller).all():
-            kept.append(row)
-    return kept
+def _likeliest(proposals: ScoredProposals, count: int, rng: np.random.Generator) -> Tensor:
+    """The rows of the `count` proposals with the highest objectness. Ties are broken at random."""
+    shuffled = torch.from_numpy(rng.permutation(len(proposals.boxes)))
+    return shuffled[proposals.objectness[shuffled].argsort(descending=True, stable=True)[:count]]

@@ -1,5 +1,5 @@
-# Every stage of ts2c-voc07, small enough to learn drawn things in seconds. Its backbone is set to tests/stored/v3/trunk.
-base: ts2c-voc07
+# Every stage of ts2c-labels-alone, small enough to learn drawn things in seconds. Its backbone is set to tests/stored/v3/trunk.
+base: ts2c-labels-alone
 model:
   short_side: 128
   max_side: 256
@@ -26,6 +26,5 @@ retrain:
   steps: 400
   lr: 5.0e-3
   proposals: 32
-  ignore_iou: 0
 detect:
   proposals: 50

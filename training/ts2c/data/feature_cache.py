@@ -25,14 +25,14 @@ class FeatureCache:
 
     def __init__(self, backbone: Dino, resizing: Resizing, precision: str = "32-true") -> None:
         self._backbone, self._resizing, self._precision = backbone, resizing, precision
+        self.settings = f"{backbone.digest} {resizing} {precision}"
+        """All that a feature map depends on, besides its image."""
         self._files: dict[Path, Path] = {}
 
-    def __call__(self, image: Path) -> Tensor:
-        """(1, C, H, W) in fp16, on the CPU."""
+    def __call__(self, image: Path, known_key: str | None = None) -> Tensor:
+        """(1, C, H, W) in fp16, on the CPU. `known_key` is the image's `image_key`."""
         if image not in self._files:
-            key = hashlib.sha256(
-                f"{image_key(image)} {self._backbone.digest} {self._resizing} {self._precision}".encode()
-            )
+            key = hashlib.sha256(f"{known_key or image_key(image)} {self.settings}".encode())
             self._files[image] = cache_folder("features") / f"{key.hexdigest()[:32]}.npy"
         if not (file := self._files[image]).exists():
             packed = io.BytesIO()

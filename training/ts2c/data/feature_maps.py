@@ -48,15 +48,16 @@ class FeatureExtractor:
 
     def __init__(self, recipe: DetectorRecipe, frozen: Dino | None, precision: str, device: torch.device) -> None:
         self._recipe, self._device, self._stride = recipe, device, (frozen or Vgg).stride
-        self._cached = frozen and FeatureCache(frozen.to(device), resizing_of(recipe.model, self._stride), precision)
+        resizing = resizing_of(recipe.model, self._stride)
+        self.cache = FeatureCache(frozen.to(device), resizing, precision) if frozen else None
 
     def __call__(
         self, image: Path, size: Size, backbone: nn.Module | None = None, rng: np.random.Generator | None = None
     ) -> FeatureMap:
         """With `rng`, the image is augmented by a random scale and flip. A cached map can only be flipped."""
         mirrored = rng is not None and bool(rng.random() < self._recipe.data.flip)
-        if self._cached:
-            features = self._cached(image).to(self._device).float()
+        if self.cache:
+            features = self.cache(image).to(self._device).float()
             height, width = (cells * self._stride for cells in features.shape[2:])
             return FeatureMap(features.flip(3) if mirrored else features, (width, height), size, mirrored)
         assert backbone is not None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,26 +10,16 @@ from torch.nn import functional
 
 from runtime.inputs.resizing import Resizing
 
-from ...ops.box_coding import DELTA_STDS, apply_deltas, centres_and_sizes, corners
+from ...ops.box_coding import DELTA_STDS, centres_and_sizes, corners
 from ...ops.roi_align import FrozenPool, Pool
 from ...ops.weight_init import init_normal
 from ...recipes.ts2c_schema import DetectorRecipe, ModelRecipe
 from .backbones import Dino, Vgg, vgg16
+from .contrast_heads import REFINEMENTS, ClassHead, OicrHead, QualityHead, moved_and_scores
+from .predictions import BoxPredictions
 from .roi_features import CosineRoiFeatures, Projection
 
-REFINEMENTS = 3
 _INIT_STD = 0.01
-
-
-class BoxPredictions(NamedTuple):
-    """For each of N boxes, in fp32."""
-
-    logits: Tensor
-    """(N, heads, 1 + classes), with background first."""
-    evidence: Tensor | None
-    """(N, classes): WSDDN's product. Its sum over the boxes is the image's score."""
-    deltas: Tensor | None
-    """(N, 4)."""
 
 
 class BoxHead(nn.Module):
@@ -66,9 +56,7 @@ class BoxHead(nn.Module):
 
     def forward(self, features: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """The moved boxes and their (N, classes) scores. Rows are independent, so boxes can be run in batches."""
-        logits, _, deltas = self.predict(features, boxes)
-        moved = corners(*centres_and_sizes(boxes)) if deltas is None else apply_deltas(deltas, boxes)
-        return moved, logits.softmax(dim=2).mean(dim=1)[:, 1:]
+        return moved_and_scores(self.predict(features, boxes), boxes)
 
 
 class DetectionNet(nn.Module):
@@ -77,12 +65,14 @@ class DetectionNet(nn.Module):
     def __init__(self, recipe: DetectorRecipe, frozen: Dino | None, classes: int, weak: bool, pretrained: bool) -> None:
         super().__init__()
         self.trunk = None if frozen else Vgg()
-        self.neck = Projection(frozen.channels, recipe.model.projection) if frozen else nn.Identity()
-        self.head = BoxHead(recipe.model, (frozen or Vgg).stride, classes, weak, recipe.detector.regress or not weak)
+        is_pooled = recipe.model.head == "pooled"
+        self.neck = Projection(frozen.channels, recipe.model.projection) if frozen and is_pooled else nn.Identity()
+        self.head = _head(recipe, frozen or Vgg, classes, weak)
         if pretrained and self.trunk:
             self._start_from_imagenet(self.trunk)
 
     def _start_from_imagenet(self, backbone: Vgg) -> None:
+        assert isinstance(self.head, BoxHead)
         source = vgg16(pretrained=True)
         layers = ([each for each in net if isinstance(each, nn.Conv2d)] for net in (backbone.net, source.features))
         pairs: list[tuple[Any, ...]] = list(zip(*layers, strict=True))
@@ -90,6 +80,16 @@ class DetectionNet(nn.Module):
             pairs += [(self.head.fc6, source.pre_logits.fc1), (self.head.fc7, source.pre_logits.fc2)]
         for new, old in pairs:
             new.load_state_dict({"weight": old.weight.view_as(new.weight), "bias": old.bias})
+
+
+def _head(recipe: DetectorRecipe, backbone: Dino | type[Vgg], classes: int, weak: bool) -> BoxHead | ClassHead:
+    if recipe.model.head == "pooled":
+        return BoxHead(recipe.model, backbone.stride, classes, weak, recipe.detector.regress or not weak)
+    if not weak:
+        return QualityHead(recipe.model, backbone.channels, backbone.stride, classes)
+    if recipe.detector.method == "objectness":
+        return ClassHead(backbone.channels, backbone.stride, classes)
+    return OicrHead(recipe.model, backbone.channels, backbone.stride, classes, recipe.detector.regress)
 
 
 def classifier(channels: int, classes: int) -> nn.Module:
