@@ -1,4 +1,4 @@
-# TS²C from labels alone, on Selective Search boxes and larger images. It is slower than ts2c-labels-alone.
+# TS²C from labels alone, on Selective Search boxes and larger images. Slower than ts2c-labels-alone, but better.
 task: detect
 model:
   trunk: facebook/dinov2-small

@@ -70,7 +70,9 @@ def likeliest_rows(objectness: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def measure(observations: Sequence[Observation], classes: Sequence[str]) -> dict[str, ClassReport]:
-    labels, scores, coverage = (torch.stack([each[field] for each in observations]) for field in range(3))
+    labels = torch.stack([each.labels for each in observations])
+    scores = torch.stack([each.scores for each in observations])
+    coverage = torch.stack([each.coverage for each in observations])
     held_out = _held_out_logits(observations, labels)
     shared = labels.T.float() @ labels.float()
     together = (shared / torch.maximum(shared.diagonal(), shared.diagonal()[:, None])).fill_diagonal_(0)
