@@ -31,14 +31,14 @@ def open_refiner(folder, stored_as):
     return torch_refiner(folder / "bundle", folder / "model.safetensors")
 
 
-def open_detector(folder, stored_as, backbone):
+def open_detector(folder, stored_as, backbone, parts=("classifier", "segmenter", "detector", "retrained")):
     if stored_as == "bundle":
         return Detector(folder / "bundle")
     from export.torch_backend import torch_detector
     from training.ts2c.checkpoint import load_detector
 
     checkpoint = load_detector(folder, str(backbone))
-    assert list(checkpoint.parts) == ["classifier", "segmenter", "detector", "retrained"]
+    assert list(checkpoint.parts) == list(parts)
     return torch_detector(folder / "bundle", checkpoint)
 
 
@@ -101,6 +101,16 @@ def test_a_version_6_detector_gives_its_detections(root, tiny_backbone, precisio
     found = Detector(folder, precision=precision).detect(image, proposals=[[47, 44, 104, 98], [0, 0, 40, 40]])
     np.testing.assert_allclose(found.boxes, [[50.002, 47.363, 98.614, 96.675]], atol=tolerance)
     assert (found.labels, found.scores[0]) == (["block"], pytest.approx(0.989, abs=0.001))
+
+
+def test_a_version_6_detector_with_contrast_heads_gives_its_detections(root, tiny_backbone, stored_as):
+    image = Image.new("RGB", (160, 128), (30, 30, 30))
+    image.paste((50, 200, 70), (50, 40, 100, 100))
+    folder = root / "tests/stored/v6/contrast-detector"
+    detector = open_detector(folder, stored_as, tiny_backbone, ("detector", "retrained"))
+    found = detector.detect(image, proposals=[[47, 44, 104, 98], [0, 0, 40, 40]])
+    np.testing.assert_allclose(found.boxes, [[51.95, 39.655, 99.167, 100.132]], atol=0.1)  # The bundle runs in int8.
+    assert (found.labels, found.scores[0]) == (["block"], pytest.approx(0.739, abs=0.005))
 
 
 def test_a_bundle_without_an_int8_graph_refuses_int8(root):

@@ -14,7 +14,7 @@ from torch import Tensor
 from runtime.errors import InputError, one_line
 from runtime.system.atomic_write import write_atomically
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 WEIGHTS_FILE = "model.safetensors"
 # Values of the header's "kind". They are stored in files, so they cannot change.
 REFINER_WEIGHTS = "weights"

@@ -1,4 +1,4 @@
-# ubbr-fast, sized for one data-centre GPU and 16 CPU cores. It is unverified: it has had only a few CPU steps.
+# ubbr-fast, sized for one data-centre GPU and 16 CPU cores. It has never had a full run.
 base: ubbr-fast
 closeup:
   first_looks: 1
