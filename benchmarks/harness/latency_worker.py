@@ -61,7 +61,7 @@ def _model(subject: Subject) -> Refiner | Detector:
     if subject.backend in PYTORCH_BACKENDS:
         return _in_pytorch(subject)
     return model_class(subject.model)(
-        subject.model,  # type: ignore[arg-type]
+        subject.model,
         subject.backend,
         subject.threads,
         precision=subject.precision,

@@ -74,7 +74,7 @@ def _refine_with_first_stage(
     max_move: float | None,
 ) -> RefinedBoxes:
     given = clip(boxes, scene.size)
-    active = np.any([members for _, members in groups], axis=0) & (box_sizes(given).min(axis=1) > 0)
+    active = np.array([members for _, members in groups]).any(axis=0) & (box_sizes(given).min(axis=1) > 0)
     moved = scene.move(given, active, bundle.defaults if iterations is None else forced(iterations))
     refined, blocked = held_back(given, moved, max_move), np.zeros(len(boxes), bool)
     if not independent:
