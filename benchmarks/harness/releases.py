@@ -69,6 +69,8 @@ def other_release(source: str, scratch: Path, with_training: bool = False) -> Re
     spec = importlib.util.spec_from_file_location("other_runtime", folder / "runtime/__init__.py")
     assert spec is not None
     assert spec.loader is not None
+    for name in [name for name in sys.modules if name.startswith(f"{spec.name}.")]:  # Those of one loaded earlier.
+        del sys.modules[name]
     package = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
     return _describe(package, folder, folder)

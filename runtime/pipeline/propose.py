@@ -34,7 +34,8 @@ _MIN_SIDE = 2.0
 
 # Then the second search, in an enlarged image.
 _SURVEYED = 20  # This many of the first search's boxes decide whether to make it.
-_SMALL_SIDE, _DOUBTFUL_SCORE = 40, 0.35
+_SMALL_SIDE = 1 / 8  # A fraction of the short side at which the encoder sees an image.
+_DOUBTFUL_SCORE = 0.35
 _MIN_ZOOM = 1.5
 _ZOOMED_WEIGHT = 0.9  # Parts of objects also pass for small objects.
 
@@ -82,21 +83,22 @@ def by_objectness(scene: Scene, bundle: Bundle, count: int, max_moved: int, max_
     enlarged = Scene(
         scene.image, replace(bundle.resizing, short_side=int(np.clip(min(scene.size), *sides))), scene.backend
     )
-    if enlarged.input_size != scene.input_size and _may_hold_small_objects(ranked):
+    small_area = (_SMALL_SIDE * bundle.resizing.short_side) ** 2
+    if enlarged.input_size != scene.input_size and _may_hold_small_objects(ranked, small_area):
         boxes, scores = _candidates(enlarged, bundle, max_moved, 0)
         boxes = clip(rescale(boxes, enlarged.input_size, scene.input_size), scene.input_size)
-        small = area(boxes) < _SMALL_SIDE**2
+        small = area(boxes) < small_area
         ranked = _ranked(
             np.vstack([found[0], boxes[small]]), np.append(found[1], scores[small] * _ZOOMED_WEIGHT), count
         )
     return Ranked(ranked.boxes[:count], ranked.scores[:count])
 
 
-def _may_hold_small_objects(ranked: Ranked) -> bool:
+def _may_hold_small_objects(ranked: Ranked, small_area: float) -> bool:
     """Whether most of what was found is small, or nothing much was found."""
     boxes, scores = ranked.boxes[:_SURVEYED], ranked.scores[:_SURVEYED]
     weights = np.square(scores)
-    return bool(scores.max(initial=0) < _DOUBTFUL_SCORE or weights @ (area(boxes) < _SMALL_SIDE**2) > weights.sum() / 2)
+    return bool(scores.max(initial=0) < _DOUBTFUL_SCORE or weights @ (area(boxes) < small_area) > weights.sum() / 2)
 
 
 def _ranked(boxes: Boxes, scores: Floats, count: int) -> Ranked:

@@ -88,7 +88,7 @@ def test_a_pickle_is_refused_and_never_run(tmp_path):
 @pytest.mark.parametrize(
     ("header", "words"),
     [
-        ({"format_version": 6}, "newer tightbox"),
+        ({"format_version": 7}, "newer tightbox"),
         ({"format_version": 1, "kind": "training state"}, "model.safetensors"),
         ({"format_version": 1, "kind": "weights", "recipe": {"name": "x", "model": {"trunk": "resnet18"}}}, "not fit"),
     ],
