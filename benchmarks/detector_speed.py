@@ -55,12 +55,7 @@ def open_ours(model: Path, threads: int) -> dict[str, Detector]:
 @script.command(__doc__)
 @click.argument("annotations", type=PATH)
 @script.images_option
-@click.option(
-    "--against",
-    metavar="REVISION|DIR",
-    default="813fd18",
-    help="The earlier release: a git revision of this clone, or a folder with its source. The default is 0.3.0.",
-)
+@script.against_option
 @click.option("--model", type=MODEL, default=SHIPPED_DETECTOR.name, help="The detector that this release runs.")
 @click.option("--their-model", type=PATH, help="A detector's bundle that the earlier release exported.")
 @click.option("--seconds", type=click.FloatRange(0), default=30, help="How long to time, in 3 rounds or more.")

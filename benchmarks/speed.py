@@ -192,12 +192,7 @@ def show(results: Sequence[dict[str, Any]]) -> None:
 @script.command(__doc__)
 @click.argument("annotations", type=PATH)
 @script.images_option
-@click.option(
-    "--against",
-    metavar="REVISION|DIR",
-    default="813fd18",
-    help="The earlier release: a git revision of this clone, or a folder with its source. The default is 0.3.0.",
-)
+@script.against_option
 @click.option("--only", type=click.Choice(GROUPS), multiple=True, help="Run only this group. Repeat for more.")
 @click.option(
     "--backend",

@@ -39,6 +39,12 @@ checkpoint_option = click.option(
     help="The PyTorch weights that --model was exported from: a training run's folder, a file, or the name of shipped "
     "weights. Default: ubbr-fast for a refiner, and ts2c-voc07 for a detector.",
 )
+against_option = click.option(
+    "--against",
+    metavar="REVISION|DIR",
+    default="813fd18",
+    help="The earlier release: a git revision of this clone, or a folder with its source. The default is 0.3.0.",
+)
 images_option = click.option("--images", type=PATH, help="The image folder. Default: look beside the annotations.")
 runs_option = click.option("--runs", type=PATH, default="runs", help="Each training run gets a folder inside this one.")
 threads_option = click.option(
