@@ -63,8 +63,8 @@ class OnnxRuntimeBackend(CpuBackend):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._sessions))
         self._sessions = {}
 
-    def _reopen_after_fork(self, graph: str) -> Any:
-        """It also loads a graph that no call has needed so far."""
+    def _load(self, graph: str) -> Any:
+        """For a graph that no call has needed so far, and for every graph in a forked child."""
         return self._sessions.setdefault(graph, self._create_session(graph))
 
     def _create_session(self, graph: str) -> Any:
@@ -82,7 +82,7 @@ class OnnxRuntimeBackend(CpuBackend):
 
     def run(self, graph: str, **inputs: NDArray[Any] | DeviceTensor) -> dict[str, DeviceTensor]:
         stop_if_cancelled()
-        session = self._sessions.get(graph) or self._reopen_after_fork(graph)
+        session = self._sessions.get(graph) or self._load(graph)
         try:
             return self._run(session, self._outputs[graph], inputs)
         except MemoryError:

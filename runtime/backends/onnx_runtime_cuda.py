@@ -93,7 +93,7 @@ class OnnxRuntimeCudaBackend(OnnxRuntimeBackend):
             raise BackendError(f"ONNX Runtime cannot load CUDA or cuDNN; {_GPU_INSTALL_HINT}")
         return session
 
-    def _reopen_after_fork(self, graph: str) -> Any:
+    def _load(self, graph: str) -> Any:
         raise BackendError(FORK_MESSAGE)
 
     def _translate_error(self, graph: str, error: Exception) -> Exception:
