@@ -15,17 +15,18 @@ from runtime import InputError
 from runtime.bundles.gaps import cut_gaps
 from runtime.bundles.hub_file import HubFile
 from runtime.errors import one_line
+from training.ts2c.model.backbones import hub_revision
 
 _FILE = "model.safetensors"
 _MIN_BYTES = 64  # A gap's entry would be as long as a smaller tensor.
 
 
 def pin_backbone(repo: str) -> HubFile:
-    """The weights that the hub has under this name today."""
+    """The weights that training loads under this name."""
     if os.path.isdir(repo):
         raise InputError(f"the backbone {repo!r} is a folder, and not a model on the hub; leave out --without-backbone")
     try:
-        path = Path(hf_hub_download(repo, _FILE))
+        path = Path(hf_hub_download(repo, _FILE, revision=hub_revision(repo)))
         return HubFile(repo, path.parent.name, _FILE, hashlib.sha256(path.read_bytes()).hexdigest())
     except Exception as error:  # The errors of the library, its HTTP client and the disk share no base class.
         raise InputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import metadata
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from .labels import LabelledImage
 from .regions import region_boxes
 
 _REFINER_PROPOSALS = 300
+_RELEASE = metadata.version("tightbox")  # A release may change how a refiner proposes, and keep its weights.
 
 
 class ScoredProposals(NamedTuple):
@@ -58,7 +60,7 @@ class TrainingProposals:
                 return {"boxes": np.array([[0, 0, *image.size]], np.float32)}
             return {"boxes": found.boxes[usable], "scores": found.scores[usable]}
 
-        return disk_cached("proposals", image.path, self.name.encode(), compute, image.key)
+        return disk_cached("proposals", image.path, f"{self.name} {_RELEASE}".encode(), compute, image.key)
 
     def _from_regions(self, image: LabelledImage) -> Arrays:
         features = self._features

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from runtime.bundles.manifest import read_detector_bundle
 from runtime.errors import InputError, one_line
 
 from ...recipes.ts2c_schema import VGG16
@@ -88,15 +89,22 @@ def vgg16(pretrained: bool) -> Any:
         ) from error
 
 
+def hub_revision(repo: str) -> str:
+    """The shipped detector's backbone stays at the commit that it was trained on, so its checkpoints always open."""
+    shipped = read_detector_bundle(None).backbone
+    return shipped.revision if shipped and shipped.repo == repo else "main"
+
+
 def _load_dino(name: str) -> Any:
     from transformers import Dinov2Model, PreTrainedConfig
     from transformers.utils import logging
 
     logging.disable_progress_bar()
+    revision = hub_revision(name)
     try:
-        if (kind := PreTrainedConfig.get_config_dict(name)[0].get("model_type")) != "dinov2":
+        if (kind := PreTrainedConfig.get_config_dict(name, revision=revision)[0].get("model_type")) != "dinov2":
             raise ValueError(f"its model_type is {kind!r}")
-        return Dinov2Model.from_pretrained(name, use_safetensors=True, dtype=torch.float32)
+        return Dinov2Model.from_pretrained(name, revision=revision, use_safetensors=True, dtype=torch.float32)
     except (OSError, ValueError) as error:
         raise InputError(
             f"cannot load the backbone {name!r} ({one_line(error):.160}); check the connection to huggingface.co, "
