@@ -14,6 +14,7 @@ from training.ts2c.data.labels import LabelledImage
 from training.ts2c.data.regions import region_boxes
 from training.ts2c.model.cell_weights import bin_weights, inside_and_ring
 from training.ts2c.model.contrast_heads import OicrHead
+from training.ts2c.model.trimming import trimmed
 from training.ts2c.quality_losses import draw_near, image_logits
 
 
@@ -35,12 +36,29 @@ def test_cell_weights_give_the_means_of_plain_slices():
 
 
 def test_the_detection_stream_prefers_an_object_to_its_part_and_to_the_whole_image():
-    head = OicrHead(load_recipe("ts2c-labels-alone", ["model.projection=2"]).model, 2, 1, 2, regress=False)
+    recipe = load_recipe("ts2c-labels-alone", ["model.projection=2"])
+    head = OicrHead(recipe.model, 2, 1, 2, recipe.detector)
     head.maps.load_state_dict({"weight": 20 * torch.eye(2), "bias": torch.full((2,), -10.0)})
     features = torch.zeros(1, 2, 20, 20)
     features[0, 0, 5:15, 5:15], features[0, 0, 6:9, 6:9] = 1, 3
     boxes = torch.tensor([[6, 6, 9, 9], [5, 5, 15, 15], [0, 0, 20, 20.0]])
     assert head.predict(features, boxes).evidence[:, 0].argmax() == 1
+
+
+def test_a_weak_detector_trims_its_boxes_but_not_at_the_images_edge():
+    recipe = load_recipe("ts2c-labels-alone", ["model.projection=2", "detector.trim=0.5"])
+    head, features = OicrHead(recipe.model, 2, 10, 2, recipe.detector), torch.zeros(1, 2, 10, 20)
+    boxes = torch.tensor([[50, 20, 150, 80], [0, 2, 200, 97], [50, 50, 60, 55.0]])
+    assert head(features, boxes)[0].tolist() == [[55, 25, 145, 75], [0, 4, 200, 94], [52, 51, 58, 54]]
+
+
+def test_a_trimmed_box_lies_inside_the_box_and_keeps_most_of_it():
+    rng = np.random.default_rng(0)
+    corners = torch.from_numpy(rng.uniform(-20, 200, (500, 2)))
+    boxes = torch.cat([corners, corners + torch.from_numpy(np.exp(rng.uniform(0, 5, (500, 2))))], dim=1)
+    after = trimmed(boxes, torch.zeros(1, 1, 10, 15), 14, 2)
+    assert ((after - boxes) * torch.tensor([1, 1, -1, -1]) >= 0).all()
+    assert (after[:, 2:] - after[:, :2] >= 0.599 * (boxes[:, 2:] - boxes[:, :2])).all()
 
 
 def test_regions_find_what_differs_in_features():
@@ -98,6 +116,7 @@ def test_the_report_samples_a_large_set_but_keeps_a_rare_class():
     [
         ("ts2c-voc07", "data.proposals=selective-search", "start from the recipe ts2c-labels-alone"),
         ("ts2c-voc07", "mining.method=tight", "start from the recipe ts2c-labels-alone"),
+        ("ts2c-voc07", "detector.trim=1", "set detector.trim to 0"),
         ("ts2c-voc07", "model.trunk=vgg16", "needs a frozen backbone"),
         ("ts2c-paper", "data.proposals=regions", "need a frozen backbone"),
     ],

@@ -41,6 +41,7 @@ detector:
   heads_lr: 1
   proposals: 100
   say: 15
+  trim: 0.6
 retrain:
   steps: 4000
   lr: 2.0e-3

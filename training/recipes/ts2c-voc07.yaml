@@ -10,6 +10,7 @@ detector:
   method: objectness
   lr: 1.0e-2
   proposals: 60
+  trim: 0
 retrain:
   vote: false
 detect:

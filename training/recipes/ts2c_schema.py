@@ -98,6 +98,7 @@ class OicrRecipe(StageRecipe):
     first_weight: Positive = 1.0
     regress: bool = False
     say: NonNegative = 0.0
+    trim: Annotated[float, Field(ge=0, le=8)] = 0.0
     method: Literal["oicr", "objectness"] = "oicr"
 
 
@@ -170,4 +171,6 @@ class DetectorRecipe:
                 raise ValueError(
                     f"objectness cannot train with {setting}={value}; start from the recipe ts2c-labels-alone"
                 )
+        if is_set("detector.method", "objectness") and not is_set("detector.trim", 0):
+            raise ValueError("objectness keeps the refiner's boxes as they are; set detector.trim to 0")
         return section

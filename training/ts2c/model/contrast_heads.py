@@ -16,10 +16,11 @@ from torch.nn import functional
 from ...ops.box_coding import DELTA_STDS, apply_deltas, centres_and_sizes, corners
 from ...ops.roi_align import Pool
 from ...ops.weight_init import init_normal
-from ...recipes.ts2c_schema import ModelRecipe
+from ...recipes.ts2c_schema import ModelRecipe, OicrRecipe
 from .cell_weights import bin_weights, inside_and_ring
 from .predictions import BoxPredictions, QualityPredictions
 from .roi_features import Projection
+from .trimming import trimmed
 
 REFINEMENTS = 3
 _INIT_STD = 0.01
@@ -138,11 +139,12 @@ class OicrHead(_ShapeHead):
     The detection stream learns a map for each class, and prefers large boxes that are high on it inside and low around.
     """
 
-    def __init__(self, recipe: ModelRecipe, channels: int, stride: int, classes: int, regress: bool) -> None:
+    def __init__(self, recipe: ModelRecipe, channels: int, stride: int, classes: int, oicr: OicrRecipe) -> None:
         super().__init__(recipe, channels, stride, classes, REFINEMENTS * (1 + classes))
+        self.trim = oicr.trim
         self.maps = init_normal(nn.Linear(channels, classes), _INIT_STD)
         self.shared = BoxClassifier(channels, 1 + classes)
-        self.regressor = init_normal(nn.Linear(recipe.head_width, 4), _INIT_STD) if regress else None
+        self.regressor = init_normal(nn.Linear(recipe.head_width, 4), _INIT_STD) if oicr.regress else None
 
     def predict(self, features: Tensor, boxes: Tensor) -> BoxPredictions:
         pooled = self.pooled(features, boxes)
@@ -156,7 +158,8 @@ class OicrHead(_ShapeHead):
         return BoxPredictions(logits + self.shared(pooled.descriptors)[:, None], evidence, deltas)
 
     def forward(self, features: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        return moved_and_scores(self.predict(features, boxes), boxes)
+        moved, scores = moved_and_scores(self.predict(features, boxes), boxes)
+        return trimmed(moved, features, self.stride, self.trim), scores
 
 
 class QualityHead(_ShapeHead):

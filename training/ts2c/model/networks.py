@@ -13,22 +13,25 @@ from runtime.inputs.resizing import Resizing
 from ...ops.box_coding import DELTA_STDS, centres_and_sizes, corners
 from ...ops.roi_align import FrozenPool, Pool
 from ...ops.weight_init import init_normal
-from ...recipes.ts2c_schema import DetectorRecipe, ModelRecipe
+from ...recipes.ts2c_schema import DetectorRecipe, ModelRecipe, OicrRecipe
 from .backbones import Dino, Vgg, vgg16
 from .contrast_heads import REFINEMENTS, ClassHead, OicrHead, QualityHead, moved_and_scores
 from .predictions import BoxPredictions
 from .roi_features import CosineRoiFeatures, Projection
+from .trimming import trimmed
 
 _INIT_STD = 0.01
 
 
 class BoxHead(nn.Module):
-    """Fast R-CNN's head. With `weak`, it is WSDDN's two streams and OICR's three refinement classifiers instead."""
+    """Fast R-CNN's head. Given `oicr`, it is WSDDN's two streams and OICR's three refinement classifiers instead."""
 
     deviations: Tensor
 
-    def __init__(self, recipe: ModelRecipe, stride: int, classes: int, weak: bool, regress: bool) -> None:
+    def __init__(self, recipe: ModelRecipe, stride: int, classes: int, oicr: OicrRecipe | None) -> None:
         super().__init__()
+        weak, regress = oicr is not None, oicr is None or oicr.regress
+        self.stride, self.trim = stride, oicr.trim if oicr else 0
         self.pool = (FrozenPool if recipe.frozen else Pool)(recipe.roi_size, stride)
         self.context, self.classes = recipe.context, classes
         self.describe = CosineRoiFeatures(recipe) if recipe.frozen else nn.Flatten()
@@ -56,7 +59,8 @@ class BoxHead(nn.Module):
 
     def forward(self, features: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """The moved boxes and their (N, classes) scores. Rows are independent, so boxes can be run in batches."""
-        return moved_and_scores(self.predict(features, boxes), boxes)
+        moved, scores = moved_and_scores(self.predict(features, boxes), boxes)
+        return trimmed(moved, features, self.stride, self.trim), scores
 
 
 class DetectionNet(nn.Module):
@@ -84,12 +88,12 @@ class DetectionNet(nn.Module):
 
 def _head(recipe: DetectorRecipe, backbone: Dino | type[Vgg], classes: int, weak: bool) -> BoxHead | ClassHead:
     if recipe.model.head == "pooled":
-        return BoxHead(recipe.model, backbone.stride, classes, weak, recipe.detector.regress or not weak)
+        return BoxHead(recipe.model, backbone.stride, classes, recipe.detector if weak else None)
     if not weak:
         return QualityHead(recipe.model, backbone.channels, backbone.stride, classes)
     if recipe.detector.method == "objectness":
         return ClassHead(backbone.channels, backbone.stride, classes)
-    return OicrHead(recipe.model, backbone.channels, backbone.stride, classes, recipe.detector.regress)
+    return OicrHead(recipe.model, backbone.channels, backbone.stride, classes, recipe.detector)
 
 
 def classifier(channels: int, classes: int) -> nn.Module:
