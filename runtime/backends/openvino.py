@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import sys
 import threading
@@ -10,6 +11,7 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ..bundles.graphs import outputs_of
@@ -19,6 +21,10 @@ from ..system.cpus import usable_cpus
 from ..system.ordered_map import stop_if_cancelled
 from .base import DeviceTensor, Options
 from .cpu import IMAGE_GRAPHS, CpuBackend
+
+# The close-up is compiled for each batch size that is a multiple of this, because a compiled graph takes longer to
+# change its shapes than to run on a few boxes.
+_BATCH_STEP = 2
 
 
 class OpenVinoBackend(CpuBackend):
@@ -43,27 +49,34 @@ class OpenVinoBackend(CpuBackend):
         self._outputs = outputs_of(bundle.graphs)
         self._by_process: dict[int, _Models] = {}
         for graph in self._loaded_at_once:
-            self._model(graph)
+            self._model(graph, self._fixed_batch(graph, 1))
 
-    def _model(self, graph: str) -> _Model:
+    def _is_closeup_on_crops(self, graph: str) -> bool:
+        return graph == "closeup" and "crop" in self._graphs
+
+    def _fixed_batch(self, graph: str, count: int) -> int | None:
+        """The batch size to pad `count` rows to, or None if the graph's shapes are left to vary."""
+        return math.ceil(count / _BATCH_STEP) * _BATCH_STEP if self._is_closeup_on_crops(graph) else None
+
+    def _model(self, graph: str, batch: int | None) -> _Model:
         process = os.getpid()
         if process not in self._by_process:
             if self._by_process:  # In a forked child their threads are gone, so even freeing them could hang.
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._by_process))
             self._by_process.setdefault(process, _Models())
         models = self._by_process[process]
-        if graph not in models.compiled:
+        if (graph, batch) not in models.compiled:
             with models.lock:
-                if graph not in models.compiled:
-                    models.compiled[graph] = _Model(self._compile(graph))
-        return models.compiled[graph]
+                if (graph, batch) not in models.compiled:
+                    models.compiled[graph, batch] = _Model(self._compile(graph, batch))
+        return models.compiled[graph, batch]
 
-    def _compile(self, graph: str) -> Any:
+    def _compile(self, graph: str, batch: int | None) -> Any:
         threads = self._options.threads if graph in IMAGE_GRAPHS else 1
         # A stream runs one call at a time, so there are enough for callers on every core.
         streams = max(1, max(usable_cpus(), self._options.threads) // threads)
         # bf16 keeps three digits. Graphs that compute with coordinates in the whole image need more.
-        has_no_coordinates = graph in ("encoder", "trunk", "window") or (graph == "closeup" and "crop" in self._graphs)
+        has_no_coordinates = graph in ("encoder", "trunk", "window") or self._is_closeup_on_crops(graph)
         settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if self.precision == "bf16" and has_no_coordinates else "f32",
             "NUM_STREAMS": streams,
@@ -73,7 +86,10 @@ class OpenVinoBackend(CpuBackend):
             "CPU_RUNTIME_CACHE_CAPACITY": 1000,  # Kernels are kept for each input shape, and images have every shape.
         }
         try:
-            return _core().compile_model(_core().read_model(_with_standard_nodes(self._graphs[graph])), "CPU", settings)
+            model = _core().read_model(_with_standard_nodes(self._graphs[graph]))
+            if batch is not None:
+                model.reshape({each: [batch, *list(each.partial_shape)[1:]] for each in model.inputs})
+            return _core().compile_model(model, "CPU", settings)
         except RuntimeError as error:
             raise BackendError(
                 f"OpenVINO cannot load the {graph} of bundle {str(self._bundle.folder)!r} ({one_line(error)}); "
@@ -82,11 +98,16 @@ class OpenVinoBackend(CpuBackend):
 
     def run(self, graph: str, **inputs: NDArray[Any] | DeviceTensor) -> dict[str, DeviceTensor]:
         stop_if_cancelled()
-        model = self._model(graph)
+        count = len(next(iter(inputs.values())))
+        batch = self._fixed_batch(graph, count)
+        model = self._model(graph, batch)
+        if batch is not None and batch > count:
+            inputs = {name: each.take(np.arange(batch), axis=0, mode="clip") for name, each in inputs.items()}
         try:
-            return model.run(inputs, self._outputs[graph])
+            outputs = model.run(inputs, self._outputs[graph])
         except RuntimeError as error:
             raise BundleError(self._bundle.mismatch(graph, one_line(error))) from error
+        return outputs if batch is None else {name: each[:count] for name, each in outputs.items()}
 
     def download(self, tensor: DeviceTensor) -> NDArray[Any]:
         array: NDArray[Any] = tensor
@@ -111,7 +132,7 @@ class _Model:
 
 class _Models:
     def __init__(self) -> None:
-        self.lock, self.compiled = threading.Lock(), dict[str, _Model]()
+        self.lock, self.compiled = threading.Lock(), dict[tuple[str, int | None], _Model]()
 
 
 def _with_standard_nodes(graph: bytes) -> bytes:

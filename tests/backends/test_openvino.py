@@ -68,11 +68,11 @@ def test_openvino_runs_every_stored_format(root, photo, rough, version):
 
 
 class MockCore:
-    """The real OpenVINO, but for what it says of the CPU. It records the precision that each graph is compiled for."""
+    """The real OpenVINO, but for what it says of the CPU. It records what each graph is compiled for."""
 
     def __init__(self, capabilities):
         self.real, self.capabilities, self.precisions = openvino._core(), capabilities, {}
-        self.read_model = self.real.read_model
+        self.read_model, self.batches = self.real.read_model, []
 
     def get_property(self, device, name):
         return self.capabilities
@@ -80,6 +80,8 @@ class MockCore:
     def compile_model(self, model, device, settings):
         inputs = " ".join(each.any_name for each in model.inputs)
         self.precisions[inputs] = settings["INFERENCE_PRECISION_HINT"]
+        if "crops" in inputs:
+            self.batches.append(model.inputs[0].shape[0])
         return self.real.compile_model(model, device, settings | {"INFERENCE_PRECISION_HINT": "f32"})
 
 
@@ -94,6 +96,17 @@ def test_openvino_asks_for_bf16_only_where_no_image_coordinates_are_computed(mon
         "features boxes",
     }
     assert len(core.precisions) == 4
+
+
+def test_openvino_pads_a_batch_to_one_of_a_few_sizes_and_gives_the_same_boxes(monkeypatch, photo):
+    core = MockCore(["FP32"])
+    monkeypatch.setattr(openvino, "_core", lambda: core)
+    ours, reference = (Refiner(backend=name, threads=1) for name in ("openvino", "onnxruntime"))
+    boxes = np.array([[20.0, 15, 330, 460]]) + np.arange(9)[:, None] * [9, 7, 5, 3]
+    for count in range(1, 10):
+        found, expected = (each.refine(photo, boxes[:count], independent=True) for each in (ours, reference))
+        np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.05)
+    assert core.batches == [2, 4, 6, 8]
 
 
 def test_openvino_refuses_bf16_on_a_cpu_without_it(monkeypatch):
