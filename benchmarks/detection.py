@@ -130,9 +130,9 @@ class Runner:
         if self.ubbr:
             scene, rows = self.ubbr.encode(sample.read_image()), found.scores >= _MIN_SCORE_TO_REFINE
             for passes in range(1, _UBBR_PASSES + 1):
-                found = found._replace(boxes=found.boxes.copy())
-                found.boxes[rows] = self.ubbr.refine(scene, found.boxes[rows], iterations=1, independent=True).boxes
-                yield f"+ UBBR {passes}", nms(found)
+                moved = found.boxes.copy()
+                moved[rows] = self.ubbr.refine(scene, found.boxes[rows], iterations=passes, independent=True).boxes
+                yield f"+ UBBR {passes}", nms(found._replace(boxes=moved))
 
 
 def show(rows: list[dict[str, Any]]) -> None:

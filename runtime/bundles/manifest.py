@@ -30,7 +30,7 @@ _REPAIR_HINT = "copy the bundle again, or rebuild it with 'tightbox export'"
 
 @dataclass(frozen=True)
 class Defaults:
-    """How the first stage runs when the caller does not pass `iterations`."""
+    """How the first stage runs. A caller who passes `iterations` overrides all but `step_decay`."""
 
     iterations: int
     """The maximum number of passes for a box."""
@@ -38,6 +38,8 @@ class Defaults:
     """A box has converged when a pass moves it to this IoU with its last position, or more. That pass is discarded."""
     min_side: float
     """The first stage skips a box whose width or height is below this, in the encoder's pixels."""
+    step_decay: float = 1.0
+    """The first pass moves a box all the way to its result. Each later one goes this fraction as far as the last."""
 
 
 @dataclass(frozen=True)
@@ -300,6 +302,7 @@ def _parse_refiner(folder: Path, manifest: dict[str, Any], digest: str) -> AnyBu
         _number(manifest["defaults"], "iterations", int, 1, 100),
         _number(manifest["defaults"], "settle_iou", int | float, 0, 1),
         _number(manifest["defaults"], "min_side", int | float, 0, 4096),
+        _number({"step_decay": 1.0, **manifest["defaults"]}, "step_decay", int | float, 0, 1),
     )
     return Bundle(folder, *_parse_shared(manifest, names), digest, defaults, closeup, window)
 

@@ -14,9 +14,9 @@ from ..geometry import Boxes, Floats, Mask, Size, box_sizes, clip, iou
 from .rows import repeat_on_rows
 
 
-def forced(iterations: int) -> Defaults:
+def forced(iterations: int, step_decay: float = 1.0) -> Defaults:
     """Exactly this many passes for every box."""
-    return Defaults(iterations, settle_iou=np.inf, min_side=0)
+    return Defaults(iterations, settle_iou=np.inf, min_side=0, step_decay=step_decay)
 
 
 def run_passes(
@@ -35,6 +35,8 @@ def run_passes(
 
 class _Moving(NamedTuple):
     boxes: Boxes
+    steps: Floats
+    """(N, 1): the fraction of the way to its result that the next pass goes."""
 
 
 def iterate(
@@ -47,17 +49,18 @@ def iterate(
 ) -> Boxes:
     """Move each active box until it settles. `first_pass` is what `run_pass` gives for `boxes`, if that is known."""
 
-    def settle(before: Boxes, after: Boxes) -> tuple[_Moving, Mask]:
-        after = clip(after, size)
+    def settle(before: _Moving, result: Boxes) -> tuple[_Moving, Mask]:
+        result = clip(result, size)
         # A box that was pushed off the image keeps its last position.
-        accepted = (box_sizes(after).min(axis=1) > 0) & (iou(after, before) < rule.settle_iou)
-        return _Moving(np.where(accepted[:, None], after, before)), accepted
+        accepted = (box_sizes(result).min(axis=1) > 0) & (iou(result, before.boxes) < rule.settle_iou)
+        after = result + (1 - before.steps) * (before.boxes - result)
+        return _Moving(np.where(accepted[:, None], after, before.boxes), before.steps * rule.step_decay), accepted
 
-    moving, rounds = _Moving(boxes), rule.iterations
+    moving, rounds = _Moving(boxes, active[:, None].astype(boxes.dtype)), rule.iterations
     if first_pass is not None and rounds:
-        moving, active = settle(boxes, np.where(active[:, None], first_pass, 0))  # No empty box is accepted.
+        moving, active = settle(moving, np.where(active[:, None], first_pass, 0))  # No empty box is accepted.
         rounds -= 1
-    return repeat_on_rows(active, moving, lambda some: settle(some.boxes, run_pass(some.boxes)), rounds).boxes
+    return repeat_on_rows(active, moving, lambda some: settle(some, run_pass(some.boxes)), rounds).boxes
 
 
 def run_head(

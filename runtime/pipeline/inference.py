@@ -61,7 +61,8 @@ def infer(
         if (may_be_far := reasoning.may_be_far(state)).any():
             state = reasoning.follow(state, may_be_far, bundle.defaults, output.first_pass)
     elif iterations:
-        state = reasoning.follow(state, np.ones(len(given), bool), forced(iterations), output.first_pass)
+        rule = forced(iterations, bundle.defaults.step_decay)
+        state = reasoning.follow(state, np.ones(len(given), bool), rule, output.first_pass)
     return Inference(state.posterior(), state.blank, state.no_object)
 
 

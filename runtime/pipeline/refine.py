@@ -75,7 +75,8 @@ def _refine_with_first_stage(
 ) -> RefinedBoxes:
     given = clip(boxes, scene.size)
     active = np.array([members for _, members in groups]).any(axis=0) & (box_sizes(given).min(axis=1) > 0)
-    moved = scene.move(given, active, bundle.defaults if iterations is None else forced(iterations))
+    rule = bundle.defaults if iterations is None else forced(iterations, bundle.defaults.step_decay)
+    moved = scene.move(given, active, rule)
     refined, blocked = held_back(given, moved, max_move), np.zeros(len(boxes), bool)
     if not independent:
         refined, blocked = separate(given, refined)

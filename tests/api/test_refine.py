@@ -119,6 +119,21 @@ def test_a_one_stage_bundles_passes_chain(one_stage, photo, rough):
         )
 
 
+def test_with_step_decay_each_pass_goes_a_smaller_part_of_its_way(bundle_copy, photo, rough):
+    manifest = json.loads((bundle_copy / "manifest.json").read_text())
+    defaults = {"iterations": 3, "settle_iou": 1, "min_side": 0, "step_decay": 0.5}
+    (bundle_copy / "manifest.json").write_text(json.dumps({**manifest, "closeup": None, "defaults": defaults}))
+    refiner, expected = Refiner(bundle_copy), rough
+
+    def refined(boxes, iterations):
+        return refiner.refine(photo, boxes, iterations=iterations, independent=True).boxes
+
+    for count, step in ((1, 1), (2, 0.5), (3, 0.25)):
+        expected = expected + step * (refined(expected, 1) - expected)
+        np.testing.assert_allclose(refined(rough, count), expected, atol=0.01)
+    np.testing.assert_allclose(refined(rough, None), expected, atol=0.01)
+
+
 def test_a_one_stage_bundle_has_no_quality_and_takes_no_prior(one_stage, photo, rough):
     result = one_stage.refine(photo, rough)
     assert np.isnan([result.quality, result.input_quality]).all()

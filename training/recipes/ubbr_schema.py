@@ -155,6 +155,7 @@ class RefineDefaults:
     iterations: Annotated[int, Field(ge=1, le=100)] = 3
     settle_iou: Annotated[float, Field(gt=0, le=1)] = 1.0
     min_side: NonNegative = 0.0
+    step_decay: Fraction = 1.0
     min_far: Fraction = 0.2
     second_opinion: Annotated[float, Field(ge=0, le=100)] = 0.0
     caution: Annotated[float, Field(ge=1, le=100)] = 1.0

@@ -28,7 +28,8 @@ def live_refiner(model: UBBR, recipe: RefinerRecipe) -> Refiner:
 def write_refiner_bundle(
     folder: Path, graphs: Mapping[str, bytes], model: UBBR, recipe: RefinerRecipe, provenance: dict[str, Any]
 ) -> None:
-    defaults = Defaults(recipe.refine.iterations, recipe.refine.settle_iou, recipe.refine.min_side)
+    refine = recipe.refine
+    defaults = Defaults(refine.iterations, refine.settle_iou, refine.min_side, refine.step_decay)
     closeup = None if model.closeup is None else _closeup_settings(model.closeup, recipe)
     window = None if model.window is None else WindowSettings(model.window.size, model.window.context)
     write_bundle(folder, graphs, model.resizing, defaults, closeup, provenance, window)
