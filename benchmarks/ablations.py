@@ -1,7 +1,8 @@
 """Repeat the UBBR paper's ablations: train each recipe on one dataset, and score it on another.
 
 COCO is the annotations to train on, and VOC those to score on. Either may be in any format that tightbox reads. The
-input boxes are rough ones and Selective Search's. An interrupted run resumes, and a finished one is not trained again.
+input boxes are rough ones and Selective Search's. Each recipe is trained with several seeds, to show which differences
+are due to chance. An interrupted run resumes, and a finished one is not trained again.
 
 \b
 Example:
@@ -10,6 +11,7 @@ Example:
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,7 +41,7 @@ with script.exit_without_extra("train"):
 
 KINDS = ("rough", "Selective Search")
 PASSES = (1, 2, 3)
-RECIPES = ("ubbr-coco60", *(name for name in recipe_names() if name.startswith("ablation-")))
+RECIPES = ("ubbr-ablations", *(name for name in recipe_names() if name.startswith("ablation-")))
 
 
 def ious_by_pass(run_folder: Path, cases: Sequence[Case]) -> Floats:
@@ -58,7 +60,8 @@ def ious_by_pass(run_folder: Path, cases: Sequence[Case]) -> Floats:
 
 def show(inputs: dict[str, Any], results: dict[str, Any]) -> None:
     def cell(result: dict[str, Any], kind: str) -> str:
-        return " / ".join(f"{mean:.3f}" for mean in result["iou"][kind]) + f" ±{result['interval'][kind]:.3f}"
+        means = " / ".join(f"{mean:.3f}" for mean in result["iou"][kind])
+        return f"{means} ±{result['interval'][kind]:.3f}, spread {np.ptp(result['iou_by_seed'][kind]):.3f}"
 
     rows = []
     for name, result in results.items():
@@ -66,8 +69,9 @@ def show(inputs: dict[str, Any], results: dict[str, Any]) -> None:
         rows.append([name, *budget, *(cell(result, kind) for kind in inputs)])
     columns = (f"{kind} ({each['boxes']} boxes, {each['iou']:.3f} going in)" for kind, each in inputs.items())
     print_table("Mean IoU after 1 / 2 / 3 passes", ["recipe", "training boxes", "steps", "minutes", *columns], rows)
-    print("\n± is the 95% interval of the difference from the first row, after one pass.")
-    print("It covers the choice of images, and not that of the training seed.")
+    print("\nEach figure is a mean over the seeds. The other two numbers are for one pass:")
+    print("± is the 95% interval of the difference from the first row, due to the choice of images.")
+    print("The spread is the best seed's IoU less the worst seed's.")
 
 
 @script.command(__doc__)
@@ -82,6 +86,7 @@ def show(inputs: dict[str, Any], results: dict[str, Any]) -> None:
 )
 @script.runs_option
 @click.option("--steps", type=click.IntRange(1), help="Training steps for each recipe. Default: as the recipe says.")
+@click.option("--seeds", type=click.IntRange(1), default=3, help="How many times to train each recipe.")
 @script.precision_option("auto", used_for="training")
 @script.skip_option("VOC")
 @script.limit_option("VOC")
@@ -92,6 +97,7 @@ def main(
     recipes: Sequence[str],
     runs: Path,
     steps: int | None,
+    seeds: int,
     precision: str,
     skip: int,
     limit: int | None,
@@ -99,21 +105,31 @@ def main(
 ) -> None:
     cases = make_cases(tqdm(read_dataset(voc)[skip:][:limit], "Input boxes", leave=False, disable=None), KINDS)
     options = ["--data", coco, "--precision", precision, *(["--steps", steps] if steps else [])]
-    folders = list(ordered_map(lambda recipe: train(recipe, runs / Path(recipe).stem, options), recipes, usable_cpus()))
+    names = {recipe: Path(recipe).stem for recipe in recipes}
+
+    def trained(job: tuple[int, str]) -> Path:
+        seed, recipe = job
+        return train(recipe, runs / f"{names[recipe]}-seed-{seed}", [*options, "--set", f"train.seed={seed}"])
+
+    jobs = list(itertools.product(range(seeds), names))
+    folders = dict(zip(jobs, ordered_map(trained, jobs, usable_cpus()), strict=True))
 
     kinds, images = np.hstack([case.kinds for case in cases]), image_index(cases)
     groups = {kind: kinds == kind for kind in KINDS if kind in kinds}
     before = np.hstack([iou(case.given, case.truth) for case in cases])
     inputs = {kind: {"boxes": int(rows.sum()), "iou": float(before[rows].mean())} for kind, rows in groups.items()}
 
-    ious = {folder.name: ious_by_pass(folder, cases) for folder in tqdm(folders, "Scoring", leave=False, disable=None)}
-    baseline = next(iter(ious.values()))
+    ious = {  # Each is (seeds, passes, boxes).
+        recipe: np.stack([ious_by_pass(folders[seed, recipe], cases) for seed in range(seeds)])
+        for recipe in tqdm(names, "Scoring", leave=False, disable=None)
+    }
     results = {}
-    for name, after in ious.items():
-        first_pass_gain = after[0] - baseline[0]
-        results[name] = {
-            "history": load_checkpoint(runs / name).history,
-            "iou": {kind: after[:, rows].mean(axis=1).tolist() for kind, rows in groups.items()},
+    for recipe, after in ious.items():
+        first_pass_gain = (after - ious[recipes[0]])[:, 0].mean(axis=0)
+        results[names[recipe]] = {
+            "history": load_checkpoint(folders[0, recipe]).history,
+            "iou": {kind: after[:, :, rows].mean(axis=(0, 2)).tolist() for kind, rows in groups.items()},
+            "iou_by_seed": {kind: after[:, 0, rows].mean(axis=1).tolist() for kind, rows in groups.items()},
             "interval": {
                 kind: interval_half_width(first_pass_gain[rows], images[rows]) for kind, rows in groups.items()
             },

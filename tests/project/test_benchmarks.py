@@ -99,10 +99,13 @@ def test_proposals(run_benchmark, shapes_json, tiny_run, tmp_path):
 
 
 def test_ablations(run_benchmark, shapes_json, tiny_recipe, tmp_path):
-    options = ("--recipe", tiny_recipe, "--steps", 30, "--runs", tmp_path / "runs", "--limit", 5)
+    options = ("--recipe", tiny_recipe, "--steps", 30, "--seeds", 2, "--runs", tmp_path / "runs", "--limit", 5)
     results = run_benchmark("ablations", shapes_json, shapes_json, *options)
     assert results["recipes"]["tiny"]["history"]["steps"] == 30
-    assert results["recipes"]["tiny"]["iou"]["rough"][0] > results["inputs"]["rough"]["iou"]
+    first, second = results["recipes"]["tiny"]["iou_by_seed"]["rough"]
+    assert first != second
+    assert results["recipes"]["tiny"]["iou"]["rough"][0] == pytest.approx((first + second) / 2)
+    assert (first + second) / 2 > results["inputs"]["rough"]["iou"]
 
 
 def test_cleaning(run_benchmark, shapes_json):

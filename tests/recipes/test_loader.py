@@ -97,7 +97,7 @@ def test_each_ablation_changes_one_setting_of_a_recipe_with_no_voc_class():
         sections = recipe_to_dict(load_recipe(name))
         return {f"{part}.{key}": value for part in sections if part != "name" for key, value in sections[part].items()}
 
-    base, names = settings("ubbr-coco60"), [name for name in recipe_names() if name.startswith("ablation-")]
+    base, names = settings("ubbr-ablations"), [name for name in recipe_names() if name.startswith("ablation-")]
     changed = [[key for key, value in settings(name).items() if value != base[key]] for name in names]
     assert changed == [["data.classes"]] * 2 + [["boxes.alpha"], ["boxes.beta"], ["train.loss"], ["boxes.t"]]
     assert (len(set(base["data.exclude_classes"])), base["train.init"], base["data.teacher"]) == (20, "imagenet", False)

@@ -1,5 +1,5 @@
 # As in the paper: no animals, accessories, electronics or appliances. The truck is dropped to reach 40.
-base: ubbr-coco60
+base: ubbr-ablations
 data:
   classes: [traffic light, fire hydrant, stop sign, parking meter, bench, frisbee, skis, snowboard, sports ball, kite,
     baseball bat, baseball glove, skateboard, surfboard, tennis racket, wine glass, cup, fork, knife, spoon, bowl,

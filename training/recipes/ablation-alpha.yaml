@@ -1,3 +1,3 @@
-base: ubbr-coco60
+base: ubbr-ablations
 boxes:
   alpha: 0.25

@@ -1,3 +1,3 @@
-base: ubbr-coco60
+base: ubbr-ablations
 train:
   loss: smooth_l1
