@@ -23,7 +23,7 @@ from .graph_backend import GraphBackend
 from .graph_image import GraphImage, GraphResizing
 from .separating import separate, with_spare_boxes
 from .tracing.graph import OPSET, new_graph
-from .tracing.loops import map_rows, only_if
+from .tracing.loops import map_rows
 from .tracing.numpy_functions import expand
 from .tracing.tensor import Tensor, Traced
 
@@ -62,8 +62,9 @@ def _refine(scene: Scene, bundle: Bundle, prior: Prior | None, original: Traced)
     is_valid = (np.abs(original) <= np.finfo(np.float32).max).all(axis=1) & (box_sizes(original) >= 0).all(axis=1)
     count, boxes = original.shape[0], np.where(is_valid[:, None], original, 0)
     given = clip(with_spare_boxes(boxes, 1)[: np.maximum(count, 1)], scene.size)  # The loops need a row.
+    if bundle.window is None:
+        scene.features()  # Once, outside every loop.
     if prior is None:
-        scene.features()  # Once, outside the passes' loops.
         moved = scene.move(given, box_sizes(given).min(axis=1) > 0, bundle.defaults)
         tight, quality = separate(given, moved, None)[0], expand(np.nan, given.shape[:1])
     else:
@@ -90,14 +91,7 @@ def _refine_with_both_stages(scene: Scene, bundle: Bundle, prior: Prior, given: 
         return reasoning.after_first_crop(boxes, neighbours, closeup(boxes, boxes, neighbours))
 
     state = State(*map_rows(usable, look))
-    may_be_far = usable & reasoning.may_be_far(state)
-
-    def follow(before: State) -> State:
-        if bundle.window is None:
-            scene.features()  # Once, outside the passes' loops.
-        return reasoning.follow(before, may_be_far, bundle.defaults)
-
-    state = only_if(may_be_far.any(), state, follow)  # Encoding the image costs more than all the rest of a small call.
+    state = reasoning.follow(state, usable & reasoning.may_be_far(state), bundle.defaults)
     posterior = state.posterior()
 
     def retry(rows: Traced, allowed: Allowed) -> Traced:

@@ -1,7 +1,6 @@
 """The packed file must give what `refine` gives."""
 
 import json
-from collections import Counter
 
 import numpy as np
 import onnx
@@ -113,31 +112,23 @@ def test_a_calibrated_prior_and_touching_objects(refiner):
     assert_same(pack(refiner, prior), refiner, np.asarray(image), given, prior)
 
 
-def operators_run(refiner, calls, folder):
-    """The profiler's events for these calls on one drawn image, with a prior under which few boxes seem far off."""
+def test_only_boxes_that_may_be_far_off_pay_for_a_window_network(root, tmp_path):
+    refiner = Refiner(root / "tests/stored/v5/bundle", threads=1)
     model = packed_model(refiner.bundle, refiner.find_prior("close"))
     options = session_options(1)
-    options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    for boxes in calls:
-        session.run(None, {"image": drawn_calls()["shapes"][0], "boxes": np.float32(boxes)})
+    image, boxes = drawn_calls()["shapes"]
+    session.run(None, {"image": image, "boxes": boxes[[4]]})
+    session.run(None, {"image": image, "boxes": np.float32([[430, 260, 630, 470], boxes[4], [0, 0, 0, 0]])})
     with open(session.end_profiling()) as file:
-        return [each for each in json.load(file) if each["cat"] == "Node"]
-
-
-def test_only_boxes_that_may_be_far_off_pay_for_a_window_network(root, tmp_path):
-    refiner, good = Refiner(root / "tests/stored/v5/bundle", threads=1), drawn_calls()["shapes"][1][4]
-    events = operators_run(refiner, [[good], [[430, 260, 630, 470], good, [0, 0, 0, 0]]], tmp_path)
-    crops = [each["args"] for each in events if each["name"].startswith("window_crop")]
-    count = sum(each["output_type_shape"][0]["float"][0] for each in crops if each["op_name"] == "GridSample")
-    assert 1 <= count <= refiner.bundle.defaults.iterations
-
-
-def test_only_a_call_with_a_box_that_may_be_far_off_encodes_the_image(refiner, tmp_path):
-    good = drawn_calls()["shapes"][1][4]
-    events = operators_run(refiner, [[good], [[430, 260, 630, 470], good], [good]], tmp_path)
-    runs = Counter(each["name"] for each in events if each["name"].startswith("encoder"))
-    assert set(runs.values()) == {1}
+        events = [each for each in json.load(file) if each["args"].get("op_name") == "GridSample"]
+    windows = [each for each in events if each["name"].startswith("window_crop")]
+    assert (
+        1
+        <= sum(each["args"]["output_type_shape"][0]["float"][0] for each in windows)
+        <= refiner.bundle.defaults.iterations
+    )
 
 
 def test_fp16_is_close(refiner, packed, photo, rough):

@@ -30,15 +30,6 @@ def while_loop(
     return _append_loop(graph, goes_on, start, carried, again, results)
 
 
-def only_if(condition: Traced, table: Table, step: Callable[[Table], Table]) -> Table:
-    """The table after `step`, or as it is if the condition is false. It is a loop that runs once or never."""
-
-    def body(*columns: Traced) -> tuple[Traced, Table]:
-        return as_tensor(False), step(with_columns(table, list(columns)))
-
-    return with_columns(table, while_loop(condition, table, body))
-
-
 def map_rows(
     active: Traced,
     function: Callable[[Traced], Sequence[Traced | None]],
