@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import os
 import sys
 import threading
@@ -11,12 +10,12 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ..bundles.graphs import outputs_of
 from ..bundles.manifest import AnyBundle
 from ..errors import BackendError, BundleError, InputError, one_line, require_extra
+from ..gpu.padding import Padding
 from ..system.cpus import usable_cpus
 from ..system.ordered_map import stop_if_cancelled
 from .base import DeviceTensor, Options
@@ -49,16 +48,13 @@ class OpenVinoBackend(CpuBackend):
         self._outputs = outputs_of(bundle.graphs)
         self._by_process: dict[int, _Models] = {}
         for graph in self._loaded_at_once:
-            self._model(graph, self._fixed_batch(graph, 1))
+            self._model(graph, _BATCH_STEP if self._is_closeup_on_crops(graph) else None)
 
     def _is_closeup_on_crops(self, graph: str) -> bool:
         return graph == "closeup" and "crop" in self._graphs
 
-    def _fixed_batch(self, graph: str, count: int) -> int | None:
-        """The batch size to pad `count` rows to, or None if the graph's shapes are left to vary."""
-        return math.ceil(count / _BATCH_STEP) * _BATCH_STEP if self._is_closeup_on_crops(graph) else None
-
-    def _model(self, graph: str, batch: int | None) -> _Model:
+    def _model(self, graph: str, batch: int | None = None) -> _Model:
+        """Compiled for this many rows, or with None for inputs of any shape."""
         process = os.getpid()
         if process not in self._by_process:
             if self._by_process:  # In a forked child their threads are gone, so even freeing them could hang.
@@ -98,16 +94,18 @@ class OpenVinoBackend(CpuBackend):
 
     def run(self, graph: str, **inputs: NDArray[Any] | DeviceTensor) -> dict[str, DeviceTensor]:
         stop_if_cancelled()
-        count = len(next(iter(inputs.values())))
-        batch = self._fixed_batch(graph, count)
-        model = self._model(graph, batch)
-        if batch is not None and batch > count:
-            inputs = {name: each.take(np.arange(batch), axis=0, mode="clip") for name, each in inputs.items()}
+        if not self._is_closeup_on_crops(graph):
+            return self._run(graph, self._model(graph), inputs)
+        padding = Padding.of(inputs, _BATCH_STEP)
+        padded = {name: padding.fill(name, each) for name, each in inputs.items()}
+        outputs = self._run(graph, self._model(graph, padding.padded_rows), padded)
+        return {name: each[: padding.rows] for name, each in outputs.items()}
+
+    def _run(self, graph: str, model: _Model, inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         try:
-            outputs = model.run(inputs, self._outputs[graph])
+            return model.run(inputs, self._outputs[graph])
         except RuntimeError as error:
             raise BundleError(self._bundle.mismatch(graph, one_line(error))) from error
-        return outputs if batch is None else {name: each[:count] for name, each in outputs.items()}
 
     def download(self, tensor: DeviceTensor) -> NDArray[Any]:
         array: NDArray[Any] = tensor

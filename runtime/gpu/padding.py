@@ -1,4 +1,4 @@
-"""Rounding the number of boxes up. GPU libraries prepare a plan for each new shape, so shapes should repeat."""
+"""Rounding the number of boxes up. OpenVINO and GPU libraries prepare a plan for each new shape."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ class Padding(NamedTuple):
     padded_rows: int
 
     @classmethod
-    def of(cls, inputs: Mapping[str, Any]) -> Padding:
+    def of(cls, inputs: Mapping[str, Any], multiple: int = TYPICAL_BATCH_SIZE) -> Padding:
         """For a graph's inputs, each of which has a `shape`."""
         rows = next((each.shape[0] for name, each in inputs.items() if name not in _OF_THE_IMAGE), None)
-        return cls(1, 1) if rows is None else cls(rows, math.ceil(rows / TYPICAL_BATCH_SIZE) * TYPICAL_BATCH_SIZE)
+        return cls(1, 1) if rows is None else cls(rows, math.ceil(rows / multiple) * multiple)
 
     def shape(self, name: str, tensor: Any) -> Shape:
         return tuple(tensor.shape) if name in _OF_THE_IMAGE else (self.padded_rows, *tensor.shape[1:])
